@@ -1,0 +1,34 @@
+"""The contract between the chain and a back end."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from slrdeploy.runtime.arrays import Array
+from slrdeploy.runtime.spec import Stage
+
+CHUNK = 24
+"""The most frames in one call of a per-frame stage. Every pose stride divides it."""
+
+Tensor = Any
+"""An array in an engine's own form, which may be on its device."""
+
+
+class Engine(Protocol):
+    """Runs a model's stages. One thread at a time may use it."""
+
+    name: str
+
+    def upload(self, name: str, array: Array) -> Tensor: ...
+
+    def run(self, stage: Stage, tensors: Mapping[str, Tensor]) -> Tensor:
+        """The stage's output, valid until the stage runs again."""
+        ...
+
+    def download(self, tensor: Tensor) -> Array:
+        """A host array that the caller owns."""
+        ...
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""The implementations of `Engine` that need no torch."""

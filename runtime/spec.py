@@ -1,0 +1,152 @@
+"""All that the runtime knows about a model: its stages, its glosses and how it sees video."""
+
+import math
+import unicodedata
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, field_validator, model_validator
+
+PIXELS = "pixels"
+"""The tensor that enters the chain: uint8 RGB, [frames, crop, crop, 3]."""
+KEYPOINTS = "keypoints"
+"""A tensor of this name is [frames, points, (x, y, confidence)] in pixels of the crop."""
+CONFIDENT = 0.3
+"""The confidence from which a keypoint counts as found."""
+
+MAX_VOCABULARY = 100_000
+MIN_WINDOW_SECONDS = 2.0
+
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+
+
+class Record(BaseModel):
+    """Immutable data read from a file, in which an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Stage(Record):
+    """One network. The first axis of every input and output is time."""
+
+    name: Name
+    inputs: tuple[Name, ...] = Field(min_length=1)
+    output: Name
+
+    @property
+    def reads_pixels(self) -> bool:
+        return PIXELS in self.inputs
+
+
+class View(Record):
+    """How video becomes frames: a box is scaled to `resize` square, and the model sees its middle `crop`."""
+
+    framing: Literal["face", "center", "stretch"] = "face"
+    resize: int = Field(256, ge=32, le=1024)
+    crop: int = Field(224, ge=32, le=1024)
+    interpolation: Literal["bilinear", "lanczos"] = "bilinear"
+    fps: float = Field(25, ge=1, le=120)
+    frames: int | None = Field(None, ge=1, le=512)
+    """If set, a clip is this many evenly spaced frames, whatever `fps` says."""
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
+    """Of RGB in 0 to 1. The `frames` graph applies them itself."""
+
+    @model_validator(mode="after")
+    def _crop_fits(self) -> Self:
+        if self.crop > self.resize:
+            raise ValueError(f"crop ({self.crop}) is larger than resize ({self.resize})")
+        return self
+
+    @property
+    def margin(self) -> int:
+        return (self.resize - self.crop) // 2
+
+
+class Spec(Record):
+    """A model, without its weights. The last stage is the head; those before it work frame by frame."""
+
+    architecture: str
+    task: Literal["continuous", "isolated"]
+    vocabulary: tuple[str, ...] = Field(min_length=1, max_length=MAX_VOCABULARY)
+    """Glosses in class order. A continuous head has the CTC blank as class 0, before these."""
+    stages: tuple[Stage, ...] = Field(min_length=2, max_length=16)
+    view: View = Field(default_factory=View)
+    stride: int = Field(1, ge=1, le=64)
+    """Frames for each step of a continuous head."""
+    padding: int = Field(0, ge=0, le=256)
+    """Copies of the first and last frame that the head needs at each end, around whole strides."""
+    merge_repeats: bool = False
+    """Merge equal neighbours after decoding, even where a blank separates them."""
+    typical_seconds: float = Field(4, ge=0.01, le=3600)
+    longest_seconds: float = Field(12, ge=0.01, le=3600)
+    """The median and the longest training clip. They size the windows over longer video."""
+    provenance: Literal["trained", "synthetic", "untrained"] = "trained"
+
+    @field_validator("vocabulary")
+    @classmethod
+    def _glosses_are_plain(cls, vocabulary: tuple[str, ...]) -> tuple[str, ...]:
+        for gloss, count in Counter(vocabulary).items():
+            if count > 1:
+                raise ValueError(f"the gloss {gloss!r} is listed {count} times")
+            if not gloss.strip() or any(unicodedata.category(letter) == "Cc" for letter in gloss):
+                raise ValueError(f"the gloss {gloss!r} is empty or holds a control character")
+        return vocabulary
+
+    @model_validator(mode="after")
+    def _stages_connect(self) -> Self:
+        made = {PIXELS}
+        for stage in self.stages:
+            if missing := set(stage.inputs) - made:
+                raise ValueError(f"no stage before {stage.name!r} makes its input {min(missing)!r}")
+            if stage.output in made:
+                raise ValueError(f"the tensor {stage.output!r} is made twice")
+            made.add(stage.output)
+        if len({stage.name for stage in self.stages}) < len(self.stages):
+            raise ValueError("two stages have the same name")
+        if self.head.reads_pixels:
+            raise ValueError("the head takes features, not pixels")
+        if (self.task == "isolated") != (self.view.frames is not None):
+            raise ValueError("view.frames is needed for an isolated model, and only for one")
+        return self
+
+    @property
+    def head(self) -> Stage:
+        return self.stages[-1]
+
+    @property
+    def frame_stages(self) -> tuple[Stage, ...]:
+        return self.stages[:-1]
+
+    @property
+    def classes(self) -> int:
+        return len(self.vocabulary) + (self.task == "continuous")
+
+    @property
+    def window(self) -> int:
+        """Frames that the head sees at once in a long video: about as many as it was trained on."""
+        seconds = max(self.longest_seconds, MIN_WINDOW_SECONDS)
+        return self.view.frames or max(self.steps(math.ceil(seconds * self.view.fps)), 8) * self.stride
+
+    @property
+    def whole_clip(self) -> int:
+        """The most frames that the head takes in one piece."""
+        return self.view.frames or self.window * 3 // 2
+
+    def steps(self, frames: int) -> int:
+        return -(-frames // self.stride)
+
+    def padded_length(self, frames: int) -> int:
+        return self.steps(frames) * self.stride + 2 * self.padding if self.padding else frames
+
+    def padded_rows(self, frames: int) -> list[int]:
+        """Which frame each row of the head's input is."""
+        return [min(max(row - self.padding, 0), frames - 1) for row in range(self.padded_length(frames))]
+
+    @property
+    def caveat(self) -> str | None:
+        """What everything that uses this model must say about it."""
+        return {
+            "untrained": "The weights are untrained: timings are real, glosses mean nothing.",
+            "synthetic": "The model was trained on a synthetic, drawn signer and knows no real signing.",
+        }.get(self.provenance)
