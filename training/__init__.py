@@ -1,0 +1,1 @@
+"""Models, checkpoints, data sets and training. `data` and `drawn` import without torch."""

@@ -1,0 +1,1 @@
+"""Finding, checking and caching labelled video."""

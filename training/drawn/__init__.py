@@ -1,0 +1,1 @@
+"""A drawn signer: synthetic video whose glosses and keypoints are known."""

@@ -1,0 +1,86 @@
+"""Drawn clips, and data sets of them."""
+
+import csv
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from slrdeploy.runtime.arrays import Array, Pixels
+from slrdeploy.runtime.clip import Clip, middle, stack
+from slrdeploy.runtime.encode import video_writer
+from slrdeploy.runtime.engine import usable_cores
+from slrdeploy.runtime.spec import View
+from slrdeploy.runtime.video import FrameArray
+from slrdeploy.training.drawn.figure import Signer
+from slrdeploy.training.drawn.lexicon import FPS, GLOSSES, perform
+
+DEMO_SENTENCE = ("HELLO", "WHERE", "YOU", "WORK", "TODAY")
+FIRST_UNSEEN_SIGNER = 1_000_000
+"""No data set trains on this signer or a later one, nor on the demo's sentence."""
+
+
+@dataclass(frozen=True)
+class DrawnClip:
+    glosses: tuple[str, ...]
+    frames: Pixels
+    keypoints: Array
+    spans: list[tuple[float, float]]
+
+    def save(self, path: Path) -> None:
+        with video_writer(path, FPS) as append:
+            for frame in self.frames:
+                append(frame)
+
+
+def draw(glosses: Sequence[str], signer: int, take: int = 0) -> DrawnClip:
+    person = Signer(signer)
+    states, spans = perform(glosses, person.speed, np.random.default_rng([signer, take]))
+    frames, keypoints = zip(*map(person.draw, states), strict=True)
+    return DrawnClip(tuple(glosses), np.stack(frames), np.stack(keypoints), spans)
+
+
+def random_sentence(rng: np.random.Generator, longest: int = 5) -> tuple[str, ...]:
+    sentence = tuple(
+        GLOSSES[index] for index in rng.integers(len(GLOSSES), size=rng.integers(1, longest + 1))
+    )
+    return sentence[::-1] if sentence == DEMO_SENTENCE else sentence
+
+
+def known_crop(view: View) -> View:
+    """A drawn signer fills the middle of the picture, so there is no face to search for."""
+    return view.model_copy(update={"framing": "center"}) if view.framing == "face" else view
+
+
+def model_frames(view: View, count: int, signer: int = 0) -> Pixels:
+    """`count` frames spread over a drawn sentence, as a model takes them."""
+    clip = draw(DEMO_SENTENCE, FIRST_UNSEEN_SIGNER + signer)
+    spread = known_crop(view).model_copy(update={"frames": count})
+    return np.ascontiguousarray(
+        middle(stack(list(Clip.whole(FrameArray(clip.frames, FPS), spread).crops())), view)
+    )
+
+
+def write_dataset(
+    folder: Path, train: int, held_out: int, *, isolated: bool = False, longest: int = 5
+) -> None:
+    """`labels.csv`, `keypoints.npz` and videos. The dev and test splits each have `held_out` unseen signers."""
+    rng = np.random.default_rng(0)
+    rows = []
+    for number in range(train + 2 * held_out):
+        split = "train" if number < train else "dev" if number < train + held_out else "test"
+        signer = number if split == "train" else FIRST_UNSEEN_SIGNER + 100 + number
+        glosses = (GLOSSES[number % len(GLOSSES)],) if isolated else random_sentence(rng, longest)
+        rows.append((f"video/{number}.mp4", " ".join(glosses), signer, split))
+
+    def write(row: tuple[str, str, int, str]) -> tuple[str, Array]:
+        clip = draw(row[1].split(), row[2])
+        clip.save(folder / row[0])
+        return Path(row[0]).stem, clip.keypoints
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        np.savez(folder / "keypoints.npz", allow_pickle=False, **dict(pool.map(write, rows)))
+    with (folder / "labels.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("video", "glosses", "signer", "split"), *rows])

@@ -1,0 +1,97 @@
+"""The ResNets, and the per-frame stage built on them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import timm
+import torch
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+from torch import Tensor, nn
+
+from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.spec import View
+
+ResNetName = Literal["resnet-tiny", "resnet10", "resnet18", "resnet34", "resnet50"]
+
+_WIDE = (64, 128, 256, 512)
+_SHAPES: dict[str, tuple[type[BasicBlock | Bottleneck], tuple[int, ...], tuple[int, ...]]] = {
+    "resnet-tiny": (BasicBlock, (1, 1, 1, 1), (24, 32, 64, 96)),
+    "resnet10": (BasicBlock, (1, 1, 1, 1), _WIDE),
+    "resnet18": (BasicBlock, (2, 2, 2, 2), _WIDE),
+    "resnet34": (BasicBlock, (3, 4, 6, 3), _WIDE),
+    "resnet50": (Bottleneck, (3, 4, 6, 3), _WIDE),
+}
+
+
+def make_resnet(name: ResNetName, channels: int = 3) -> ResNet:
+    block, layers, widths = _SHAPES[name]
+    network = ResNet(block, layers, num_classes=0, in_chans=channels, channels=widths, zero_init_last=False)
+    damp_residuals(network)
+    return network
+
+
+def damp_residuals(network: nn.Module) -> None:
+    """Start each residual branch small, for stable training; not at zero, so that export checks exercise it."""
+    for block in network.modules():
+        if isinstance(block, BasicBlock | Bottleneck):
+            nn.init.constant_((block.bn3 if isinstance(block, Bottleneck) else block.bn2).weight, 0.2)
+
+
+class Normalize(nn.Module):
+    """[N, H, W, 3] in 0 to 255 -> [N, 3, H, W] standardised."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("scale", (1 / 255 / torch.tensor(std))[:, None, None], persistent=False)
+        self.register_buffer(
+            "shift", (-torch.tensor(mean) / torch.tensor(std))[:, None, None], persistent=False
+        )
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # The cast comes first, because TensorRT cannot transpose uint8.
+        return pixels.float().permute(0, 3, 1, 2) * self.scale + self.shift
+
+
+class FrameEncoder(nn.Module):
+    """Pixels [N, crop, crop, 3] -> features [N, width].
+
+    `trunk` is the part that `--freeze-backbone` computes once, and `finish` the part that still learns.
+    """
+
+    def __init__(self, name: ResNetName, view: View, width: int | None = None) -> None:
+        super().__init__()
+        self.name = name
+        self.normalize = Normalize(view.mean, view.std)
+        self.resnet = make_resnet(name)
+        self.width: int = width or self.resnet.num_features
+        self.project = nn.Linear(self.resnet.num_features, width) if width else nn.Identity()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.finish(self.trunk(pixels))
+
+    def trunk(self, pixels: Tensor) -> Tensor:
+        maps: Tensor = self.resnet.forward_features(self.normalize(pixels))
+        return maps.mean((2, 3))
+
+    def finish(self, pooled: Tensor) -> Tensor:
+        features: Tensor = self.project(pooled)
+        return features
+
+    def trunk_modules(self) -> list[nn.Module]:
+        return [self.resnet]
+
+    def load_imagenet(self) -> None:
+        """Download the ImageNet weights from the model hub. ResNet10 takes the first blocks of ResNet18."""
+        if self.name == "resnet-tiny":
+            raise UserError(
+                'resnet-tiny has no ImageNet weights: choose another backbone, or start = "random"'
+            )
+        published = f"{'resnet18' if self.name == 'resnet10' else self.name}.a1_in1k"
+        try:
+            weights = timm.create_model(published, pretrained=True).state_dict()
+        except Exception as error:  # The hub client raises its HTTP library's own types.
+            raise UserError(f"could not download timm/{published} from huggingface.co: {error}") from error
+        self.resnet.load_state_dict({key: weights[key] for key in self.resnet.state_dict()})

@@ -1,0 +1,107 @@
+"""Training recipes: a preset, with a TOML file's changes laid over it."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from slrdeploy.runtime.errors import UserError, describe
+from slrdeploy.runtime.spec import Record, View
+from slrdeploy.training.checkpoint import Settings
+from slrdeploy.training.data.sample import read_text
+
+PRESETS = Path(__file__).parent / "presets"
+DEFAULTS = {
+    "pose_schedule": {
+        "epochs": 60,
+        "batch": 32,
+        "learning_rate": 2e-3,
+        "weight_decay": 0.01,
+        "max_steps": 20_000,
+    },
+    "autoencoder_schedule": {"epochs": 100, "batch": 16, "learning_rate": 0.01},
+}
+
+
+class Schedule(Record):
+    epochs: int = Field(ge=1)
+    batch: int = Field(ge=1)
+    """For each process and forward pass."""
+    accumulate: int = Field(1, ge=1)
+    learning_rate: float = Field(gt=0)
+    weight_decay: float = Field(0, ge=0)
+    decay: Literal["halve", "cosine"] = "cosine"
+    halve_at: tuple[int, ...] = ()
+    max_steps: int | None = Field(None, ge=1)
+    """Shortens the schedule on a large data set."""
+
+    def lasting(self, epochs: int) -> "Schedule":
+        milestones = tuple(round(epoch * epochs / self.epochs) for epoch in self.halve_at)
+        return self.model_copy(update={"epochs": epochs, "halve_at": milestones})
+
+
+class Augmentation(Record):
+    crop: bool = True
+    mirror: bool = True
+    time_scale: float = Field(0.2, ge=0, le=0.5)
+    color: float = Field(0, ge=0, le=1)
+    keypoint_noise: float = Field(0.005, ge=0, le=0.1)
+    """As a share of the crop."""
+    frozen_views: int = Field(1, ge=1, le=32)
+    """Crops of each clip whose features `--freeze-backbone` keeps. Every second one is mirrored."""
+
+
+class Recipe(Record):
+    network: Settings
+    view: View = Field(default_factory=View)
+    start: Literal["imagenet", "autoencoder", "random"] = "imagenet"
+    """Where the backbone's first weights come from."""
+    pose_source: Literal["official", "fit"] = "official"
+    augment: Augmentation = Field(default_factory=Augmentation)
+    schedule: Schedule
+    frozen_schedule: Schedule
+    pose_schedule: Schedule
+    autoencoder_schedule: Schedule
+    mixed_precision: bool = True
+    """Where the device computes in 16 bits natively."""
+    checkpoint_frames: int = Field(64, ge=1)
+    """A batch of more frames than this goes through the backbone in parts, recomputed for the backward pass."""
+    cache_gigabytes: float = Field(8, ge=0)
+    workers: int | None = Field(None, ge=0)
+    seed: int = Field(0, ge=0)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+
+
+def read_preset(name: object) -> dict[str, Any]:
+    if name not in preset_names():
+        raise UserError(f"there is no preset {name!r}: choose {', '.join(preset_names())}")
+    return read_toml(PRESETS / f"{name}.toml")
+
+
+def compose(base: Mapping[str, Any], changes: Mapping[str, Any], layout: str, origin: object) -> Recipe:
+    """`base`, then its section for this data set's layout, then `changes`."""
+    common = merge(DEFAULTS, {key: value for key, value in base.items() if key != "layouts"})
+    try:
+        return Recipe.model_validate(merge(merge(common, base.get("layouts", {}).get(layout, {})), changes))
+    except ValidationError as error:
+        raise UserError(f"{origin}: {describe(error)}") from None
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_tables else value
+    return merged

@@ -1,0 +1,121 @@
+"""PyTorch as an `Engine`: the reference, the baselines, and a fast path for GPUs without TensorRT."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from slrdeploy.runtime.arrays import Array
+from slrdeploy.runtime.engine import CHUNK
+from slrdeploy.runtime.errors import BackendError
+from slrdeploy.runtime.spec import Spec, Stage
+
+Stages = Mapping[str, nn.Module] | nn.ModuleDict
+
+
+class TorchEngine:
+    """Eager fp32, with the modules as they are."""
+
+    name = "torch"
+
+    def __init__(self, stages: Stages, device: str = "cpu") -> None:
+        self.device = torch.device(device)
+        own = (
+            (lambda module: module) if device == "cpu" else (lambda module: copy.deepcopy(module).to(device))
+        )
+        self.stages: dict[str, Any] = {name: own(module).eval() for name, module in stages.items()}
+
+    def upload(self, name: str, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def download(self, tensor: Tensor) -> Array:
+        return tensor.float().cpu().numpy()
+
+    def run(self, stage: Stage, tensors: Mapping[str, Tensor]) -> Tensor:
+        with torch.inference_mode():
+            return self.call(stage, [tensors[name] for name in stage.inputs])
+
+    def call(self, stage: Stage, inputs: list[Tensor]) -> Tensor:
+        output: Tensor = self.stages[stage.name](*inputs)
+        return output
+
+
+def channels_last(module: nn.Module) -> nn.Module:
+    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def fold_batch_norms(module: nn.Module) -> nn.Module:
+    """Merge each BatchNorm into the convolution before it, in timm's networks, which register them as neighbours."""
+    for parent in list(module.modules()):
+        if type(parent).__module__.startswith("timm.") or isinstance(parent, nn.Sequential):
+            children = list(parent.named_children())
+            for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
+                if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                    setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
+                    setattr(parent, norm_name, nn.Identity())
+    return module
+
+
+def probe_cuda() -> str:
+    if not torch.cuda.is_available():
+        raise BackendError(
+            "this PyTorch cannot use a GPU: install a CUDA build of it, and check `nvidia-smi`"
+        )
+    return f"PyTorch {torch.__version__}"
+
+
+class CudaGraphEngine(TorchEngine):
+    """The networks that read pixels in fp16, and each per-frame stage replayed as one CUDA graph.
+
+    A graph has fixed shapes, so a short chunk leaves the last rows of its buffers stale; they are never returned.
+    """
+
+    name = "torch-cuda"
+
+    def __init__(self, spec: Spec, stages: Stages) -> None:
+        super().__init__(stages, "cuda")
+        self._graphs: dict[tuple[str, int], Callable[[list[Tensor]], Tensor]] = {}
+        self._captured = set()
+        for stage in spec.frame_stages:
+            module = channels_last(fold_batch_norms(self.stages[stage.name]))
+            if not hasattr(module, "run_graph"):  # An ONNX pose network runs on the host.
+                self._captured.add(stage.name)
+
+    def call(self, stage: Stage, inputs: list[Tensor]) -> Tensor:
+        if stage.name not in self._captured:
+            return super().call(stage, inputs)
+        size = (
+            CHUNK if len(inputs[0]) > CHUNK // 3 + 1 else CHUNK // 3 + 1
+        )  # key frames and live rounds are few
+        if (stage.name, size) not in self._graphs:
+            self._graphs[stage.name, size] = self._capture(stage, inputs, size)
+        return self._graphs[stage.name, size](inputs)
+
+    def _capture(self, stage: Stage, examples: list[Tensor], size: int) -> Callable[[list[Tensor]], Tensor]:
+        buffers = [example[:1].repeat_interleave(size, 0) for example in examples]
+        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        # Autocast keeps its fp16 copies of the weights only while it is open, so the graph gets its own.
+        module = self.stages[stage.name]
+        if stage.reads_pixels:
+            for layer in module.modules():
+                if isinstance(layer, nn.Conv2d | nn.Linear):
+                    layer.half()
+        with torch.autocast("cuda", torch.float16, enabled=stage.reads_pixels, cache_enabled=False):
+            with torch.cuda.stream(side), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+                module(*buffers)  # cuDNN chooses its kernels here, which it cannot do during capture.
+                side.synchronize()
+                with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                    output = module(*buffers).float()
+        torch.cuda.current_stream().wait_stream(side)
+
+        def replay(inputs: list[Tensor]) -> Tensor:
+            for buffer, tensor in zip(buffers, inputs, strict=True):
+                buffer[: len(tensor)].copy_(tensor)
+            graph.replay()
+            result: Tensor = output[: len(inputs[0])]
+            return result
+
+        return replay

@@ -1,0 +1,196 @@
+"""`slrdeploy train`: from a recipe and a data set to a checkpoint."""
+
+import logging
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from pydantic import ValidationError
+
+from slrdeploy.runtime.errors import UserError, describe
+from slrdeploy.runtime.spec import Spec
+from slrdeploy.training import pose_files
+from slrdeploy.training.checkpoint import Model, load_model
+from slrdeploy.training.data.holdout import hold_out
+from slrdeploy.training.data.layouts import load_dataset
+from slrdeploy.training.data.prepare import Prepared, prepare
+from slrdeploy.training.data.sample import Dataset, Sample
+from slrdeploy.training.devices import joined
+from slrdeploy.training.models.resnet import FrameEncoder
+from slrdeploy.training.models.stamf import Stamf
+from slrdeploy.training.phases import Phases
+from slrdeploy.training.pose_files import PoseWeights
+from slrdeploy.training.recipe import Recipe, compose, merge, read_preset, read_toml
+from slrdeploy.training.run_folder import check_output, open_run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    output: Path = Path("ckpt.pt")
+    validation: str | None = None
+    """A data set, "none", or by default the data's dev split or a share held out."""
+    epochs: int | None = None
+    freeze_backbone: bool = False
+    streams: Sequence[str] | None = None
+    pose: Path | None = None
+    tier: str | None = None
+    device: str = "auto"
+    resume: bool = False
+
+
+def train(start: str, data: Path, options: TrainOptions) -> None:
+    """`start` is a preset's name, a TOML file or a checkpoint."""
+    base, changes, parent = read_start(start)
+    if options.streams is not None:
+        changes = merge(changes, {"network": {"streams": list(options.streams)}})
+    task = compose(base, changes, "own", start).network.task
+    dataset = load_dataset(data, task, options.tier)
+    recipe = compose(base, changes, dataset.layout, start)
+    if parent and (recipe.network, recipe.view.crop) != (parent.settings, parent.spec.view.crop):
+        raise UserError(f"{start}: fine-tuning cannot change the network's settings or its crop")
+    with joined(options.device) as worker:
+        with worker.leader_first():
+            if worker.leads:
+                check_output(options.output, resume=options.resume)
+            training, validation = _split(dataset, task, options)
+            pose, teacher = _pose_sources(recipe, dataset, options, parent)
+            if pose and isinstance(recipe.network, Stamf):
+                recipe = recipe.model_copy(
+                    update={"network": recipe.network.model_copy(update={"pose": pose.settings})}
+                )
+            known = parent.spec.vocabulary if parent else ()
+            tolerated = 0 if dataset.layout == "own" else max(len(training) // 100, 1)
+            clips = prepare([*training, *validation], describe_model(recipe, ["?"]), tolerated=tolerated)
+            held = set(validation)
+            train_clips = [clip for clip in clips if clip.sample not in held]
+            torch.manual_seed(recipe.seed)
+            model = Model.build(
+                recipe.network, spec_for(recipe, train_clips, known), recipe.model_dump(mode="json")
+            )
+            _initialise(model, recipe, parent, pose, options.freeze_backbone)
+        identity = (
+            recipe,
+            [(clip.key, clip.sample.label) for clip in clips],
+            options.epochs,
+            options.freeze_backbone,
+        )
+        with open_run(options.output, recipe, worker, identity) as run:
+            phases = Phases(
+                model, train_clips, [clip for clip in clips if clip.sample in held], run, options.epochs
+            )
+            if "pose" in model.stages and pose is None and parent is None:
+                phases.fit_pose(
+                    teacher.build(recipe.view) if teacher else dataset.root / "keypoints.npz", recipe.view
+                )
+            if recipe.start == "autoencoder" and not options.freeze_backbone and parent is None:
+                phases.fit_autoencoder()
+            phases.fit_recognizer(options.output, dataset.layout, frozen=options.freeze_backbone)
+    log.info("Wrote %s", options.output)
+
+
+def read_start(start: str) -> tuple[dict[str, Any], dict[str, Any], Model | None]:
+    """The base recipe, the user's changes to it, and the model to fine-tune, if any."""
+    path, changes = Path(start), {}
+    if path.suffix.lower() == ".toml":
+        changes = read_toml(path)
+        preset, checkpoint = changes.pop("preset", None), changes.pop("checkpoint", None)
+        if (preset is None) == (checkpoint is None):
+            raise UserError(f'{path} must start with either preset = "NAME" or checkpoint = "FILE"')
+        if preset is not None:
+            return read_preset(preset), changes, None
+        path = path.parent / str(checkpoint)
+    elif not path.suffix and not path.is_file():
+        return read_preset(start), changes, None
+    parent = load_model(path)
+    if parent.spec.provenance == "untrained":
+        raise UserError(f"{path} is untrained, so there is nothing to fine-tune: train from a preset")
+    own = {"network": parent.settings.model_dump(), "view": parent.spec.view.model_dump()}
+    return (parent.recipe or read_preset("stamf")) | own, changes, parent
+
+
+def describe_model(recipe: Recipe, vocabulary: Sequence[str], **facts: Any) -> Spec:
+    try:
+        return recipe.network.spec(recipe.view, vocabulary, **facts)
+    except ValidationError as error:
+        raise UserError(describe(error)) from None
+
+
+def spec_for(recipe: Recipe, clips: Sequence[Prepared], known: Sequence[str]) -> Spec:
+    """Glosses that a model already knows keep their classes; new ones follow."""
+    glosses = {gloss for clip in clips for gloss in clip.sample.glosses(recipe.network.task)}
+    seconds = [max(clip.duration, 0.01) for clip in clips]
+    lengths = {"typical_seconds": statistics.median(seconds), "longest_seconds": max(seconds)}
+    return describe_model(recipe, [*known, *sorted(glosses - set(known))], **lengths)
+
+
+def _split(dataset: Dataset, task: str, options: TrainOptions) -> tuple[list[Sample], list[Sample]]:
+    training = [sample for sample in dataset.samples if sample.split in (None, "train")]
+    validation = [sample for sample in dataset.samples if sample.split == "dev"]
+    if not training:
+        raise UserError(f"{dataset.root} has no training samples")
+    if options.validation == "none":
+        validation = []
+    elif options.validation:
+        validation = load_dataset(Path(options.validation), task, options.tier).samples
+        if shared := set(training) & set(validation):
+            raise UserError(
+                f"{min(each.video for each in shared)} is in both the training and the validation set"
+            )
+    elif not validation:
+        training, validation = hold_out(training, task)
+        if not validation:
+            log.warning(
+                "Too few clips can be spared for validation: training on all, and keeping the last epoch"
+            )
+    log.info("Training on %d clips and validating on %d", len(training), len(validation))
+    return training, validation
+
+
+def _pose_sources(
+    recipe: Recipe, dataset: Dataset, options: TrainOptions, parent: Model | None
+) -> tuple[PoseWeights | None, PoseWeights | None]:
+    """The pose network to use as it is, or else the one that the preset's own should be fitted to."""
+    if all(stage.name != "pose" for stage in recipe.network.stages()):
+        if options.pose:
+            raise UserError("this model has no pose stream: leave out --pose")
+        return None, None
+    if options.pose:
+        given = pose_files.load_pose(options.pose)
+        teaches = (
+            recipe.pose_source == "fit"
+            and given.settings.network in ("hrnet_w32", "hrnet_w48")
+            and not parent
+        )
+        return (None, given) if teaches else (given, None)
+    if parent or (recipe.pose_source == "fit" and (dataset.root / "keypoints.npz").is_file()):
+        return None, None
+    official = pose_files.official_pose()
+    return (None, official) if recipe.pose_source == "fit" else (official, None)
+
+
+def _initialise(
+    model: Model, recipe: Recipe, parent: Model | None, pose: PoseWeights | None, frozen: bool
+) -> None:
+    if parent:
+        inherit(model, parent, [name for name in model.stages if name != "pose" or pose is None])
+        if parent.spec.provenance == "trained":  # It has seen longer clips than a few new ones may be.
+            longest = max(model.spec.longest_seconds, parent.spec.longest_seconds)
+            model.spec = model.spec.model_copy(update={"longest_seconds": longest})
+    elif "frames" in model.stages and (recipe.start == "imagenet" or frozen):
+        cast(FrameEncoder, model.stages["frames"]).load_imagenet()
+    if pose:
+        model.stages["pose"] = pose.build(recipe.view)
+
+
+@torch.no_grad()
+def inherit(model: Model, parent: Model, stages: Sequence[str]) -> None:
+    """Copy those stages' weights. The classifier's rows for new glosses stay as they were initialised."""
+    for name in stages:
+        own = model.stages[name].state_dict()
+        for key, value in parent.stages[name].state_dict().items():
+            (own[key][: len(value)] if key.startswith("classifier.") else own[key]).copy_(value)

@@ -1,0 +1,48 @@
+"""`slrdeploy init`: seeded weights that have learnt nothing, for sizing hardware."""
+
+import torch
+from torch import nn
+
+from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.spec import PIXELS
+from slrdeploy.training.checkpoint import Model
+from slrdeploy.training.drawn.clips import model_frames
+from slrdeploy.training.recipe import compose
+from slrdeploy.training.train import describe_model, read_start
+
+GLOSS_COUNTS = {"continuous": 1295, "isolated": 500}
+"""As in PHOENIX-2014 and SLR-500."""
+
+
+def untrained_model(start: str) -> Model:
+    """`start` is a preset's name or a TOML file."""
+    base, changes, parent = read_start(start)
+    if parent:
+        raise UserError("init takes a preset or a TOML file, not a checkpoint")
+    recipe = compose(base, changes, "own", start)
+    vocabulary = [f"UNTRAINED-{number}" for number in range(GLOSS_COUNTS[recipe.network.task])]
+    torch.manual_seed(recipe.seed)
+    model = Model.build(recipe.network, describe_model(recipe, vocabulary, provenance="untrained"))
+    settle(model)
+    return model
+
+
+@torch.no_grad()
+def settle(model: Model) -> None:
+    """Give BatchNorm real statistics. With its defaults, a deep network's values grow until fp16 overflows."""
+    norms = [each for each in model.stages.modules() if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d)]
+    for norm in norms:
+        norm.momentum = 1.0
+    frames = [torch.from_numpy(model_frames(model.spec.view, 2, signer)) for signer in range(1, 7)]
+    tensors = {PIXELS: torch.cat(frames)}
+    model.stages.train()
+    for stage in model.spec.stages:
+        inputs = [tensors[name] for name in stage.inputs]
+        if stage == model.spec.head:
+            inputs = [tensor[model.spec.padded_rows(len(tensor))] for tensor in inputs]
+        tensors[stage.output] = model.stages[stage.name](*inputs)
+    model.stages.eval()
+    for norm in norms:
+        assert norm.running_var is not None
+        norm.momentum = 0.1
+        norm.running_var += 0.1 * norm.running_var.mean()  # A few frames leave some channels nearly constant.
