@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slrdeploy.runtime import agreement, hardware
-from slrdeploy.runtime.bundle import CHECK_FILE, Bundle, DamagedBundleError, Target, Variant
+from slrdeploy.runtime.bundle import Bundle, DamagedBundleError, Target, Variant
 from slrdeploy.runtime.chain import Chain
 from slrdeploy.runtime.engine import Engine
 from slrdeploy.runtime.engines import onnx, openvino, tensorrt
@@ -53,28 +53,29 @@ def open_chain(bundle: Bundle, name: str, backends: Sequence[Backend]) -> Chain:
     if name != "auto":
         for backend in backends:
             if backend.name == name:
-                return _open_checked(bundle, backend)
+                return open_checked(bundle, backend)
         raise UserError(f"unknown back end {name!r}: choose auto, {', '.join(b.name for b in backends)}")
     for backend in backends[:-1]:
         if (backend.target == "gpu" and hardware.gpu() is None) or not backend.suits(bundle):
             continue
         try:
-            return _open_checked(bundle, backend)
+            return open_checked(bundle, backend)
         except DamagedBundleError:
             raise
         except UserError as error:
             log.warning("Not using %s: %s", backend.name, error)
-    return _open_checked(bundle, backends[-1])
+    return open_checked(bundle, backends[-1])
 
 
-def _open_checked(bundle: Bundle, backend: Backend) -> Chain:
+def open_checked(bundle: Bundle, backend: Backend, *, again: bool = False) -> Chain:
+    """`again` runs the check even where it has passed before."""
     version = backend.probe()
     variant = backend.variant(bundle)
     device = hardware.gpu() if backend.target == "gpu" else hardware.cpu()
     passed = cache_dir("checked") / key_of(bundle.identity, backend.name, version, device)
     try:
         engine = backend.open(bundle)
-        if not passed.exists():
+        if again or not passed.exists():
             check(bundle, backend, engine)
             remember(passed, "")
     except (UserError, MemoryError):
@@ -87,7 +88,7 @@ def _open_checked(bundle: Bundle, backend: Backend) -> Chain:
 
 def check(bundle: Bundle, backend: Backend, engine: Engine) -> None:
     """Fail unless each stage reproduces PyTorch's stored output about as well as it did at export."""
-    with np.load(bundle.file(CHECK_FILE)) as stored:
+    with np.load(bundle.file(bundle.manifest.check)) as stored:
         expected = dict(stored)
     for stage in bundle.spec.stages:
         graph = backend.variant(bundle).graphs.get(stage.name)

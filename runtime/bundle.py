@@ -6,14 +6,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from slrdeploy.runtime.engine import POSE_STRIDES
 from slrdeploy.runtime.errors import UserError, describe
 from slrdeploy.runtime.spec import KEYPOINTS, Record, Spec
 from slrdeploy.runtime.storage import content_hash, key_of
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-CHECK_FILE = "check.npz"
-"""Drawn frames, and what PyTorch made of them at each stage."""
 MAX_MANIFEST_BYTES = 16 << 20
 
 Target = Literal["cpu", "gpu"]
@@ -25,6 +24,8 @@ FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}$")]
 class Graph(Record):
     file: FileName
     precision: Precision
+    in_float: float = 0
+    """The share of an INT8 graph's multiplications that were too sensitive to round."""
     errors: dict[str, float]
     """Against PyTorch fp32: on held-out clips for INT8, else on drawn ones."""
     check_errors: dict[str, float]
@@ -42,7 +43,7 @@ class Variant(Record):
     """The graphs and settings for one target."""
 
     graphs: dict[str, Graph]
-    pose_stride: Literal[1, 2, 3, 4, 6, 8] = 1
+    pose_stride: int = 1
     end_to_end: EndToEnd | None = None
 
     def label(self, highest: str = "fp32") -> str:
@@ -62,18 +63,22 @@ class Manifest(Record):
     checkpoint: Origin | None
     files: dict[FileName, str]
     """The SHA-256 of every other file."""
+    check: FileName
+    """Drawn frames, and what PyTorch made of them at each stage."""
     variants: dict[Target, Variant]
     max_drift: float
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if "cpu" not in self.variants or CHECK_FILE not in self.files:
-            raise ValueError(f"the cpu variant or {CHECK_FILE} is not listed")
+        if "cpu" not in self.variants or self.check not in self.files:
+            raise ValueError("the cpu variant or the check file is not listed")
         for variant in self.variants.values():
             if set(variant.graphs) != {stage.name for stage in self.spec.stages}:
                 raise ValueError("the graphs are not those of the spec's stages")
             if any(graph.file not in self.files for graph in variant.graphs.values()):
                 raise ValueError("a graph has no hash")
+            if variant.pose_stride not in POSE_STRIDES:
+                raise ValueError(f"the pose stride is not one of {POSE_STRIDES}")
             if variant.pose_stride > 1 and all(stage.output != KEYPOINTS for stage in self.spec.stages):
                 raise ValueError("there is a pose stride but no pose stage")
         return self

@@ -15,7 +15,6 @@ from slrdeploy.runtime.errors import BackendError
 from slrdeploy.runtime.framing import Crop
 from slrdeploy.runtime.spec import CONFIDENT, KEYPOINTS, PIXELS, Spec, Stage
 
-POSE_STRIDES = (1, 2, 3, 4, 6, 8)
 MOTION = "crop motion"
 """Travels with the features, under a name that no stage can take."""
 

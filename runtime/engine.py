@@ -9,6 +9,7 @@ from slrdeploy.runtime.spec import Stage
 
 CHUNK = 24
 """The most frames in one call of a per-frame stage. Every pose stride divides it."""
+POSE_STRIDES = (1, 2, 3, 4, 6, 8)
 
 Tensor = Any
 """An array in an engine's own form, which may be on its device."""
@@ -31,4 +32,7 @@ class Engine(Protocol):
 
 
 def usable_cores() -> int:
+    """The cores that this process may run on, or fewer if `SLRDEPLOY_THREADS` says so."""
+    if (setting := os.environ.get("SLRDEPLOY_THREADS", "")).isdecimal():
+        return max(int(setting), 1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

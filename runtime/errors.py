@@ -40,6 +40,6 @@ def describe(error: "ValidationError") -> str:
 
 
 def printable(text: object) -> str:
-    """Text whose control characters, other than line ends, cannot drive a terminal."""
-    controls = [*range(10), *range(11, 32), *range(127, 160)]
+    """Text whose control characters, other than tabs and line ends, cannot drive a terminal."""
+    controls = [*range(9), *range(11, 32), *range(127, 160)]
     return str(text).translate({code: f"\\x{code:02x}" for code in controls})

@@ -31,8 +31,6 @@ log = logging.getLogger(__name__)
 STALL_SECONDS = 10.0
 NETWORK = "tcp,udp,rtp,http,https,tls,crypto,rtmp,rtmps,srt"
 
-LiveInput = int | str | os.PathLike[str] | Iterable[Array]
-
 
 @dataclass(frozen=True)
 class LiveSource:
@@ -46,12 +44,17 @@ class LiveSource:
         return math.inf
 
 
+LiveInput = int | str | os.PathLike[str] | Iterable[Array] | LiveSource
+
+
 def is_live(name: str) -> bool:
     """Whether a command-line argument means a camera, a pipe or an address. A file of that name comes first."""
     return bool(re.fullmatch(r"-|[0-9]{1,2}|[a-z]+://.+", name)) and not Path(name).exists()
 
 
 def open_live(source: LiveInput, fps: float | None, model_fps: float) -> LiveSource:
+    if isinstance(source, LiveSource):
+        return source
     if isinstance(source, int) or (isinstance(source, str) and is_live(source) and source.isdigit()):
         number = int(source)
         return LiveSource(f"camera {number}", lambda: _camera(number), can_stall=True)

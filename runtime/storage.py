@@ -9,6 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+from slrdeploy.runtime.errors import UserError
+
 
 def cache_dir(topic: str) -> Path:
     return Path(os.environ.get("SLRDEPLOY_CACHE") or platformdirs.user_cache_dir("slrdeploy")) / topic
@@ -54,3 +56,8 @@ def remember(path: Path, data: bytes | str) -> None:
     """Write a cache entry. Where the disk is full or read-only, the work is simply done again next time."""
     with suppress(OSError):
         write_whole(path, data)
+
+
+def refuse_to_overwrite(path: Path, option: str = "-o") -> None:
+    if path.exists():
+        raise UserError(f"{path} already exists, and is never overwritten: choose another file with {option}")

@@ -25,7 +25,7 @@ MAX_GAP_SECONDS = 600
 
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
-    for suffix in "3gp avi flv gif m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts webm wmv y4m".split()
+    for suffix in ["3gp", "avi", "flv", "gif", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "mxf", "ogv", "ts", "webm", "wmv", "y4m"]
 )
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 # Playlists (hls, dash, concat) are absent on purpose: they would open other files or the network.

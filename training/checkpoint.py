@@ -119,8 +119,3 @@ def save_whole(data: Mapping[str, Any], path: Path) -> None:
             torch.save(data, file)
         except RuntimeError as error:  # PyTorch reports a full disk so.
             raise OSError(f"could not write {path}; is the disk full? ({error})") from error
-
-
-def refuse_to_overwrite(path: Path) -> None:
-    if path.exists():
-        raise UserError(f"{path} already exists, and is never overwritten: choose another file with -o")

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from slrdeploy.runtime.errors import UserError
-from slrdeploy.runtime.storage import key_of, write_whole
-from slrdeploy.training.checkpoint import refuse_to_overwrite
+from slrdeploy.runtime.storage import key_of, refuse_to_overwrite, write_whole
 from slrdeploy.training.devices import Worker
 from slrdeploy.training.loop import Run
 from slrdeploy.training.recipe import Recipe

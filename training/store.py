@@ -63,7 +63,7 @@ def _ensure(path: Path, compute: Callable[[], Array]) -> Path:
 
 
 @torch.no_grad()
-def apply(network: Callable[[Tensor], Tensor], pixels: Pixels, device: torch.device) -> Array:
+def apply(network: Callable[[Tensor], Tensor], pixels: Array, device: torch.device) -> Array:
     size = 8 if device.type == "cpu" else 128  # A few frames at a time stay in a CPU's cache.
     parts = (
         network(torch.from_numpy(pixels[at : at + size].copy()).to(device))

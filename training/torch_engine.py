@@ -37,6 +37,15 @@ class TorchEngine:
         with torch.inference_mode():
             return self.call(stage, [tensors[name] for name in stage.inputs])
 
+    def run_with_maps(self, stage: Stage, arrays: Mapping[str, Array]) -> tuple[Array, Array | None]:
+        """A stage's output and, from a pose network, the score maps that it was decoded from."""
+        module, inputs = self.stages[stage.name], [self.upload(name, arrays[name]) for name in stage.inputs]
+        with torch.inference_mode():
+            output, maps = (
+                module.with_maps(*inputs) if hasattr(module, "with_maps") else (module(*inputs), None)
+            )
+        return self.download(output), None if maps is None else self.download(maps)
+
     def call(self, stage: Stage, inputs: list[Tensor]) -> Tensor:
         output: Tensor = self.stages[stage.name](*inputs)
         return output

@@ -40,7 +40,7 @@ class Library:
 
     def engine_name(self, stage: Stage, spec: Spec, graph_hash: str) -> str:
         """An engine is a cache of its graph: another graph, TensorRT or GPU gives another name."""
-        return f"{stage.name}.{key_of(graph_hash, self._platform(), lengths(stage, spec))[:16]}.engine"
+        return f"{stage.name}.{key_of(graph_hash, self.platform(), lengths(stage, spec))[:16]}.engine"
 
     def build(self, graph: Path, stage: Stage, spec: Spec) -> bytes:
         """Strongly typed: the precision of every layer is the one written in the graph."""
@@ -63,7 +63,7 @@ class Library:
         config.add_optimization_profile(profile)
         if not self.is_portable:  # TensorRT-RTX does not let TF32 be switched off.
             config.clear_flag(trt.BuilderFlag.TF32)
-        timings_file = cache_dir("tensorrt") / f"{key_of(self._platform())[:16]}.timings"
+        timings_file = cache_dir("tensorrt") / f"{key_of(self.platform())[:16]}.timings"
         timings = config.create_timing_cache(timings_file.read_bytes() if timings_file.exists() else b"")
         if timings is not None:
             config.set_timing_cache(timings, False)
@@ -75,7 +75,7 @@ class Library:
             remember(timings_file, bytes(timings.serialize()))
         return bytes(plan)
 
-    def _platform(self) -> tuple[str, str]:
+    def platform(self) -> tuple[str, str]:
         return self.version, "any" if self.is_portable else hardware.require_gpu().name
 
 

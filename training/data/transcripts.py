@@ -9,10 +9,10 @@ from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.data.sample import Dataset, Sample, read_text, tidy
 
 
-def read_transcripts(path: Path) -> Dataset:
+def read_transcripts(path: Path, tier: str | None = None) -> Dataset:
     suffix = path.suffix.lower()
     if suffix not in (".stm", ".ctm", ".json", ".jsonl"):
-        return load_dataset(path, "continuous")
+        return load_dataset(path, "continuous", tier)
     pieces: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip() and not line.lstrip().startswith(";;"):

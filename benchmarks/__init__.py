@@ -1,0 +1,1 @@
+"""Timing, baselines, reports, and the recipes behind the published figures."""

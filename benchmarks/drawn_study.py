@@ -1,0 +1,78 @@
+"""Trains on drawn signers and scores on others: the demo checkpoint, STAMF's ablations, and CBAM-BiLSTM.
+
+    python -m slrdeploy.benchmarks.drawn_study FOLDER [--jobs N] [--only NAME]...
+
+`FOLDER/both-attention.pt` is the demo checkpoint. Finished runs are kept, and unfinished ones resumed.
+"""
+
+import logging
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+import typer
+
+import slrdeploy
+from slrdeploy.runtime.engine import usable_cores
+from slrdeploy.training.checkpoint import load_model
+from slrdeploy.training.data.layouts import load_dataset
+from slrdeploy.training.drawn.clips import write_dataset
+from slrdeploy.training.evaluation import evaluate
+from slrdeploy.training.train import TrainOptions, train
+
+DEMO = "both-attention"
+SMALL_CBAM = """preset = "cbam-bilstm"
+checkpoint_frames = 2048
+workers = 2
+network = { backbone = "resnet-tiny", hidden = 64 }
+view = { framing = "center", resize = 140, crop = 128 }
+autoencoder_schedule = { max_steps = 1000 }
+"""
+RECIPES = {
+    f"{name}{suffix}": f'preset = "demo"\nworkers = 2\nnetwork = {{ streams = {streams}, attention = {attention} }}\n'
+    for name, streams in (("both", ["rgb", "pose"]), ("rgb", ["rgb"]), ("keypoints", ["pose"]))
+    for suffix, attention in (("-attention", ["late"]), ("", []))
+} | {
+    "cbam-one-clip": SMALL_CBAM + "schedule = { epochs = 12 }\n",
+    "cbam": SMALL_CBAM
+    + 'augment = { color = 0.3 }\nschedule = { epochs = 30, batch = 8, decay = "cosine" }\n',
+}
+
+
+def borrows_pose(name: str) -> bool:
+    return name != DEMO and name.startswith(("both", "keypoints"))
+
+
+def run(name: str, folder: Path, threads: int) -> None:
+    logging.basicConfig(level=logging.INFO, format=f"{name}: %(message)s")
+    torch.set_num_threads(threads)
+    output, recipe = folder / f"{name}.pt", folder / f"{name}.toml"
+    data = folder / ("signs" if name.startswith("cbam") else "sentences")
+    if not output.exists() or output.with_suffix(".pt.run").exists():
+        recipe.write_text(RECIPES[name])
+        pose = folder / f"{DEMO}.pt" if borrows_pose(name) else None
+        train(str(recipe), data, TrainOptions(output, pose=pose, resume=True))
+        model = load_model(output)
+        model.spec = model.spec.model_copy(update={"provenance": "synthetic"})
+        model.save(output)
+    report = evaluate(slrdeploy.load(output), load_dataset(data, "continuous").split("test"), "own")
+    print(f"{name}: {report.text.splitlines()[-1]}", flush=True)
+
+
+def main(folder: Path, jobs: int = 1, only: list[str] | None = None) -> None:
+    for data, count, isolated in (("sentences", 800, False), ("signs", 600, True)):
+        if not (folder / data / "labels.csv").exists():
+            write_dataset(folder / data, count, 96, isolated=isolated)
+    names, threads = only or list(RECIPES), max(usable_cores() // jobs, 1)
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        runs = {name: pool.submit(run, name, folder, threads) for name in names if not borrows_pose(name)}
+        if DEMO in runs:
+            runs[DEMO].result()
+        runs |= {name: pool.submit(run, name, folder, threads) for name in names if borrows_pose(name)}
+        for each in runs.values():
+            each.result()
+
+
+if __name__ == "__main__":
+    typer.run(main)

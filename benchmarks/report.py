@@ -1,0 +1,73 @@
+"""A benchmark's figures as a table and as a plot."""
+
+from pathlib import Path
+from typing import Any
+
+from rich.table import Table
+
+from slrdeploy.runtime.errors import UserError, printable
+from slrdeploy.runtime.storage import replacing
+
+COLUMNS = (
+    ("median_ms", "Median ms", "{:.0f}"),
+    ("p95_ms", "p95 ms", "{:.0f}"),
+    ("fps", "Frames/s", "{:.1f}"),
+    ("batch_fps", "In batch", "{:.0f}"),
+    ("over_eager", "x eager", "{:.2f}"),
+    ("over_tuned", "x tuned", "{:.2f}"),
+    ("over_peer", "x stock", "{:.2f}"),
+    ("drift", "Drift", "{:.3f}"),
+    ("startup_s", "Start s", "{:.1f}"),
+    ("peak_mb", "Peak MB", "{:.0f}"),
+)
+
+
+def conditions(figures: dict[str, Any]) -> str:
+    machine, source = figures["machine"], figures["input"]
+    clips = f"{source['clips']} {'synthetic ' * source['drawn']}clips, {source['frames']} frames"
+    return f"{figures['model']}, {clips}; {machine['cores']} cores of {machine['cpu']}" + (
+        f"; {machine['gpu']}" if machine["gpu"] else ""
+    )
+
+
+def table(figures: dict[str, Any]) -> Table:
+    rows = figures["rows"]
+    columns = [column for column in COLUMNS if any(row[column[0]] is not None for row in rows)]
+    versions = ", ".join(f"{name} {version}" for name, version in figures["machine"]["versions"].items())
+    caption = printable("\n".join([conditions(figures), versions, *figures["notes"]]))
+    result = Table(
+        "File to glosses", caption=caption, caption_justify="left", show_lines=True, collapse_padding=True
+    )
+    for _, title, _ in columns:
+        result.add_column(title, justify="right")
+    result.add_column("ms a frame")
+    for row in rows:
+        cells = ["" if row[key] is None else form.format(row[key]) for key, _, form in columns]
+        stages = ", ".join(f"{stage} {ms:.3g}" for stage, ms in row["stage_ms_per_frame"].items())
+        result.add_row(printable(f"{row['name']}\n{row['device']}, {row['detail']}"), *cells, stages)
+    return result
+
+
+def plot(figures: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    rows = figures["rows"]
+    figure = Figure((10, 1.6 + 0.5 * len(rows)), layout="constrained")
+    speed, drift = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
+    colors = [{"backend": "#1f6fb2", "peer": "#d08a2c"}.get(row["kind"], "#8a8a8a") for row in rows]
+    for axes, key, title, form in (
+        (speed, "fps", "Frames a second", "{:.1f}"),
+        (drift, "drift", "Drift from PyTorch", "{:.3f}"),
+    ):
+        bars = axes.barh(range(len(rows)), [row[key] or 0 for row in rows], color=colors)
+        axes.bar_label(bars, ["" if row[key] is None else form.format(row[key]) for row in rows], padding=3)
+        axes.set(xlabel=title, xlim=(0, max(1.25 * max(row[key] or 0 for row in rows), 0.05)))
+        axes.spines[["top", "right"]].set_visible(False)
+    speed.set_yticks(range(len(rows)), [f"{row['name']}\n{row['detail']}" for row in rows], parse_math=False)
+    speed.invert_yaxis()
+    figure.suptitle("\n".join([conditions(figures), *figures["notes"][:1]]), fontsize=9, parse_math=False)
+    with replacing(path) as scratch:
+        try:
+            figure.savefig(scratch, dpi=110, format=path.suffix[1:] or "png")
+        except ValueError as error:
+            raise UserError(f"{path}: {error}") from None

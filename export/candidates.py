@@ -1,0 +1,149 @@
+"""A stage's graph in each precision, with its measured error."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import nn
+
+from slrdeploy.export.calibration import Calibration
+from slrdeploy.export.graph_edit import with_outputs
+from slrdeploy.export.half import to_fp16
+from slrdeploy.export.int8 import Quantizer
+from slrdeploy.export.reference import Case
+from slrdeploy.export.trace import MAPS, trace
+from slrdeploy.runtime.agreement import Measure, compare, compare_features
+from slrdeploy.runtime.arrays import Array, Pixels
+from slrdeploy.runtime.bundle import Precision, Target
+from slrdeploy.runtime.engines.onnx import cpu_session
+from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.spec import Spec, Stage
+
+log = logging.getLogger(__name__)
+
+SEGMENTS = 12
+AIM = 0.85
+"""Layers go back to float until the error on the tuning clips is this share of its limit."""
+MOST_IN_FLOAT = 0.5
+GPU_COSTS = {"int8": 0.15, "fp16": 0.25, "fp32": 1.0}
+"""Only for ranking settings: the time on a GPU is not known at export."""
+
+
+@dataclass
+class Candidate:
+    spec: Spec
+    stage: Stage
+    precision: Precision
+    target: Target
+    model: onnx.ModelProto
+    """With a pose network's score maps as a second output."""
+    in_float: float = 0.0
+    """The share of an INT8 graph's multiplications that stayed in float."""
+    measures: Sequence[Measure] = ()
+
+    @property
+    def passes(self) -> bool:
+        return all(measure.passes for measure in self.measures)
+
+    @cached_property
+    def session(self) -> Any:
+        return cpu_session(self.model.SerializeToString(), simulate=self.target == "gpu")
+
+    def run(self, inputs: dict[str, Array]) -> Array:
+        output: Array = self.session.run([self.stage.output], inputs)[0]
+        return output
+
+    def shipped(self) -> bytes:
+        serialized: bytes = with_outputs(self.model, [self.stage.output]).SerializeToString()
+        return serialized
+
+    def measure(self, cases: Sequence[Case]) -> list[Measure]:
+        """The worst case of an exact graph, and the mean of a lossy one."""
+        exact, rows = self.precision == "fp32", []
+        for case in cases:
+            output, *maps = self.session.run(None, dict(case.inputs))
+            row = compare(self.spec, self.stage, case.output, output, exact=exact)
+            if len(row) == 1 and not row[0].limit:
+                return row
+            if case.maps is not None and self.precision != "int8":
+                row.append(
+                    compare_features(case.maps, maps[0], exact=exact)._replace(name=MAPS.replace("_", " "))
+                )
+            rows.append(row)
+        values = (np.max if exact else np.mean)([[measure.value for measure in row] for row in rows], axis=0)
+        return [measure._replace(value=float(value)) for measure, value in zip(rows[0], values, strict=True)]
+
+    def seconds(self, case: Case) -> float:
+        """For one frame, on this CPU."""
+        frame = {name: array[:1] for name, array in case.inputs.items()}
+        moments = [time.perf_counter()] + [(self.run(frame), time.perf_counter())[1] for _ in range(5)]
+        return float(np.diff(moments).min())
+
+
+def exact_graph(
+    spec: Spec, stage: Stage, module: nn.Module, example: Case, cases: Sequence[Case]
+) -> Candidate:
+    log.info("Exporting the stage %s", stage.name)
+    model = trace(stage, module, [torch.from_numpy(example.inputs[name]) for name in stage.inputs])
+    candidate = Candidate(spec, stage, "fp32", "cpu", model)
+    try:
+        candidate.measures = candidate.measure(cases)
+    except Exception as error:  # ONNX Runtime's types have no common base.
+        raise UserError(
+            f"the graph of the stage {stage.name!r} does not run at every length: {error}"
+        ) from error
+    if not candidate.passes:
+        raise UserError(
+            f"the fp32 graph of {stage.name!r} differs from PyTorch: {', '.join(map(str, candidate.measures))}"
+        )
+    return candidate
+
+
+def half_graph(exact: Candidate, cases: Sequence[Case]) -> Candidate:
+    candidate = Candidate(exact.spec, exact.stage, "fp16", "gpu", to_fp16(exact.model, exact.stage))
+    candidate.measures = candidate.measure(cases)
+    return candidate
+
+
+def integer_graph(
+    exact: Candidate, target: Target, frames: Pixels, tuning: Sequence[Case], cases: Sequence[Case]
+) -> Candidate | None:
+    """Calibrated on `frames`, with layers left in float as `tuning` demands, and measured on `cases`."""
+    log.info("Calibrating the stage %s on %d frames", exact.stage.name, len(frames))
+    calibration = Calibration(exact.model, frames)
+    layers, quantizer = calibration.candidates, Quantizer(calibration, target)
+    if not layers:
+        return None
+    work = {layer: calibration.multiplications(layer) for layer in layers}
+
+    def share(chosen: Sequence[str]) -> float:
+        return sum(work[layer] for layer in chosen) / sum(work.values())
+
+    def built(in_float: Sequence[str]) -> Candidate:
+        return Candidate(exact.spec, exact.stage, "int8", target, quantizer.build(in_float), share(in_float))
+
+    def excess(candidate: Candidate, clips: Sequence[Case]) -> float:
+        return max(measure.value / (measure.limit or 1e-9) for measure in candidate.measure(clips))
+
+    best = built([])
+    if tuning and excess(best, tuning) > AIM:
+        log.info("Finding the layers of %s that must stay in float", exact.stage.name)
+        segments = [part.tolist() for part in np.array_split(np.array(layers), min(SEGMENTS, len(layers)))]
+        harm = [
+            excess(built([name for name in layers if name not in part]), tuning[:2]) ** 2 for part in segments
+        ]
+        in_float: list[str] = []
+        for at in sorted(range(len(segments)), key=lambda at: -harm[at] / share(segments[at])):
+            if share([*in_float, *segments[at]]) <= MOST_IN_FLOAT:
+                in_float += segments[at]
+                best = built(in_float)
+                if excess(best, tuning) <= AIM:
+                    break
+    best.measures = best.measure(cases)
+    return best

@@ -1,0 +1,54 @@
+"""What the user asked of an export."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from slrdeploy.runtime import hardware
+from slrdeploy.runtime.bundle import Target
+from slrdeploy.runtime.engine import POSE_STRIDES
+from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.spec import KEYPOINTS, Spec
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    output: Path = Path("exported")
+    clips: Path | None = None
+    precision: Literal["auto", "fp32", "fp16", "int8"] = "auto"
+    pose_stride: int | None = None
+    max_drift: float = 0.01
+    target: Target | None = None
+    tensorrt: bool = False
+
+    @property
+    def chosen_target(self) -> Target:
+        wants_gpu = self.tensorrt or self.precision == "fp16" or hardware.gpu() is not None
+        return self.target or ("gpu" if wants_gpu else "cpu")
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.max_drift < 1
+
+    @property
+    def tries_int8(self) -> bool:
+        """On a GPU only TensorRT gains from INT8; ONNX Runtime's CUDA provider is slower with it."""
+        is_useful = self.chosen_target == "cpu" or self.tensorrt
+        return self.precision == "int8" or (self.precision == "auto" and self.clips is not None and is_useful)
+
+    def check(self, spec: Spec) -> None:
+        if self.precision not in ("auto", "fp32", "fp16", "int8") or self.target not in (None, "cpu", "gpu"):
+            raise UserError("precision is auto, fp32, fp16 or int8, and target is cpu or gpu")
+        if not 0 <= self.max_drift <= 1:
+            raise UserError(f"--max-drift is {self.max_drift}; it is a share, from 0 to 1")
+        if self.target == "cpu" and (self.tensorrt or self.precision == "fp16"):
+            raise UserError("fp16 and --tensorrt are for GPUs: leave out --target cpu")
+        if self.pose_stride not in (None, *POSE_STRIDES):
+            raise UserError(f"--pose-stride must be one of {', '.join(map(str, POSE_STRIDES))}")
+        has_stride = self.pose_stride not in (None, 1)
+        if has_stride and all(stage.output != KEYPOINTS for stage in spec.stages):
+            raise UserError("this model has no pose stage: leave out --pose-stride")
+        if (has_stride or self.precision == "int8") and self.clips is None and self.is_bounded:
+            raise UserError(
+                "INT8 and a pose stride can change the glosses, so they need --clips to be checked on"
+            )

@@ -1,0 +1,185 @@
+"""`slrdeploy export`: stages to graphs, through the accuracy gate, into a bundle."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from slrdeploy.export import candidates, search
+from slrdeploy.export.bundle_writer import BundleWriter, earlier_files
+from slrdeploy.export.candidates import Candidate
+from slrdeploy.export.clip_sample import STAGE_FRAMES, ClipSample
+from slrdeploy.export.gate import Gate
+from slrdeploy.export.options import ExportOptions
+from slrdeploy.export.reference import Case, Reference
+from slrdeploy.export.search import Setting
+from slrdeploy.runtime.arrays import Pixels
+from slrdeploy.runtime.bundle import Bundle, Graph, Manifest, Origin, Target, Variant
+from slrdeploy.runtime.engines import tensorrt_build
+from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.spec import KEYPOINTS, PIXELS, Spec
+from slrdeploy.runtime.storage import content_hash
+from slrdeploy.training.drawn.clips import model_frames
+from slrdeploy.training.foreign_vac import load_any_model
+from slrdeploy.training.pose_files import load_pose, with_pose
+from slrdeploy.training.torch_engine import Stages, TorchEngine
+
+log = logging.getLogger(__name__)
+
+STAGE_CLIPS = 8
+Cases = Mapping[str, Sequence[Case]]
+
+
+def export_checkpoint(
+    path: Path, options: ExportOptions, vocabulary: Path | None = None, pose: Path | None = None
+) -> Bundle:
+    model = load_any_model(path, vocabulary)
+    if pose is None:
+        return export_stages(
+            model.stages, model.spec, options, Origin(name=path.name, sha256=content_hash(path))
+        )
+    if options.clips is None and options.is_bounded:
+        raise UserError(
+            "another pose network can change the glosses, so --pose needs --clips to be checked on"
+        )
+    return export_stages(with_pose(model, load_pose(pose)).stages, model.spec, options, original=model.stages)
+
+
+def export_stages(
+    stages: Stages,
+    spec: Spec,
+    options: ExportOptions,
+    origin: Origin | None = None,
+    original: Stages | None = None,
+) -> Bundle:
+    """The glosses are held to those of `original`, where that is not `stages` itself."""
+    options.check(spec)
+    if set(stages.keys()) != {stage.name for stage in spec.stages}:
+        raise UserError(
+            f"the spec has the stages {[stage.name for stage in spec.stages]}, not {list(stages.keys())}"
+        )
+    earlier_files(options.output)
+    if options.tensorrt:
+        tensorrt_build.library().platform()
+    if spec.caveat:
+        log.warning(spec.caveat)
+    reference, target = Reference(spec, TorchEngine(stages)), options.chosen_target
+    sample = gate = None
+    if options.clips:
+        sample = ClipSample(options.clips, spec, calibrates=options.tries_int8)
+        log.info("Reading clips with PyTorch, for the accuracy gate")
+        gate = Gate(spec, TorchEngine(original or stages), sample.held_out(), options.max_drift)
+    traced, drawn = reference.traced(), reference.drawn()
+    exact = {
+        stage.name: candidates.exact_graph(
+            spec, stage, stages[stage.name], traced[stage.name][0], drawn[stage.name]
+        )
+        for stage in spec.stages
+    }
+    lossy = _integer_graphs(exact, reference, sample, gate, options) if options.tries_int8 else {}
+    allowed = {name: _allowed(graph, lossy.get(name), drawn[name], options) for name, graph in exact.items()}
+    searches = (
+        options.precision == "auto" and gate and any(stage.output == KEYPOINTS for stage in spec.stages)
+    )
+    strides = [options.pose_stride] if options.pose_stride else search.SEARCHED_STRIDES if searches else [1]
+    settings = {target: search.choose(allowed, strides, target, traced, gate)}
+    if "cpu" not in settings:  # A bundle always runs on a CPU.
+        exactly = {name: [graph] for name, graph in exact.items()}
+        settings["cpu"] = search.choose(exactly, [1], "cpu", traced, gate if original else None)
+    return _write(spec, settings, reference.stored(), origin, options)
+
+
+def _integer_graphs(
+    exact: Mapping[str, Candidate],
+    reference: Reference,
+    sample: ClipSample | None,
+    gate: Gate | None,
+    options: ExportOptions,
+) -> dict[str, Candidate | None]:
+    """Only the stages that read pixels: the others are a few percent of the work, and more sensitive."""
+    view = reference.spec.view
+    tuning: list[Pixels] = []
+    if sample and gate:
+        frames, held_out = (
+            sample.calibration_frames(),
+            [clip.spread(STAGE_FRAMES) for clip in gate.clips[:STAGE_CLIPS]],
+        )
+        tuning = sample.tuning_frames() if options.is_bounded else []
+    else:
+        frames = np.concatenate([model_frames(view, 4, signer) for signer in range(2, 6)])
+        held_out = [model_frames(view, STAGE_FRAMES)]
+    graphs = {}
+    for name, graph in exact.items():
+        if graph.stage.inputs == (PIXELS,):
+            tune, judge = (
+                [reference.case(graph.stage, {PIXELS: each}) for each in clips]
+                for clips in (tuning, held_out)
+            )
+            graphs[name] = candidates.integer_graph(graph, options.chosen_target, frames, tune, judge)
+    if options.precision == "int8" and not any(graphs.values()):
+        raise UserError("this model has no 2-D convolutions that INT8 could speed up")
+    return graphs
+
+
+def _allowed(
+    exact: Candidate, integer: Candidate | None, drawn: Sequence[Case], options: ExportOptions
+) -> list[Candidate]:
+    """A stage's graphs among which the search may choose. One that was asked for by name has no alternative."""
+    graphs = [integer] if integer else []
+    if (
+        options.chosen_target == "gpu"
+        and options.precision != "fp32"
+        and not (integer and options.precision == "int8")
+    ):
+        graphs.append(candidates.half_graph(exact, drawn))
+    kept = []
+    for graph in graphs:
+        is_named, figures = graph.precision == options.precision, ", ".join(map(str, graph.measures))
+        if graph.passes or not options.is_bounded:
+            kept.append(graph)
+            if is_named:
+                return kept
+        elif is_named:
+            raise UserError(
+                f"the accuracy gate refuses {graph.precision} for the stage {graph.stage.name!r}: {figures}"
+            )
+        else:
+            log.info("Tried %s %s: %s", graph.stage.name, graph.precision, figures)
+    return [*kept, exact]
+
+
+def _write(
+    spec: Spec,
+    settings: Mapping[Target, Setting],
+    stored: Cases,
+    origin: Origin | None,
+    options: ExportOptions,
+) -> Bundle:
+    with BundleWriter(options.output) as writer:
+        variants = {}
+        for target, setting in settings.items():
+            graphs = {}
+            for name, graph in setting.graphs.items():
+                form = f"int8-{target}" if graph.precision == "int8" else graph.precision
+                path = writer.add(f"{name}.{form}.onnx", graph.shipped())
+                graphs[name] = Graph(
+                    file=path.name,
+                    precision=graph.precision,
+                    in_float=graph.in_float,
+                    errors={measure.name: measure.value for measure in graph.measures},
+                    check_errors={measure.name: measure.value for measure in graph.measure(stored[name])},
+                )
+                if options.tensorrt and target == "gpu":
+                    library = tensorrt_build.library()
+                    engine_name = library.engine_name(graph.stage, spec, writer.files[path.name])
+                    writer.add(engine_name, library.build(path, graph.stage, spec), tagged=False)
+            variants[target] = Variant(
+                graphs=graphs, pose_stride=setting.pose_stride, end_to_end=setting.end_to_end
+            )
+        check = writer.add_check(stored).name
+        facts = {"checkpoint": origin, "check": check, "max_drift": options.max_drift}
+        writer.commit(
+            Manifest.model_validate({"spec": spec, "files": writer.files, "variants": variants, **facts})
+        )
+    return Bundle(options.output)

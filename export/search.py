@@ -1,0 +1,75 @@
+"""Choosing the fastest setting that passes the accuracy gate."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from slrdeploy.export.candidates import GPU_COSTS, Candidate
+from slrdeploy.export.gate import Gate
+from slrdeploy.export.reference import Case
+from slrdeploy.runtime.bundle import EndToEnd, Target
+from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.spec import KEYPOINTS
+
+log = logging.getLogger(__name__)
+
+SEARCHED_STRIDES = (1, 2, 3, 4)
+
+
+@dataclass(frozen=True)
+class Setting:
+    graphs: Mapping[str, Candidate]
+    pose_stride: int = 1
+    end_to_end: EndToEnd | None = None
+
+    def __str__(self) -> str:
+        parts = [f"{name} {graph.precision}" for name, graph in self.graphs.items()]
+        return ", ".join(parts + [f"pose stride {self.pose_stride}"] * (self.pose_stride > 1))
+
+
+def choose(
+    options: Mapping[str, Sequence[Candidate]],
+    strides: Sequence[int],
+    target: Target,
+    examples: Mapping[str, Sequence[Case]],
+    gate: Gate | None,
+) -> Setting:
+    """`options` holds each stage's graphs that passed their own check, with fp32 last if it is allowed."""
+    costs = {
+        (name, graph.precision): (
+            graph.seconds(examples[name][0])
+            if target == "cpu" and graph.stage.reads_pixels and len(graphs) > 1
+            else graphs[-1].seconds(examples[name][0]) * GPU_COSTS[graph.precision]
+        )
+        for name, graphs in options.items()
+        for graph in graphs
+    }
+
+    def cost(setting: Setting) -> float:
+        return sum(
+            costs[name, graph.precision] / (setting.pose_stride if graph.stage.output == KEYPOINTS else 1)
+            for name, graph in setting.graphs.items()
+        )
+
+    combinations = itertools.product(itertools.product(*options.values()), strides)
+    settings = sorted(
+        (Setting(dict(zip(options, graphs, strict=True)), stride) for graphs, stride in combinations),
+        key=cost,
+    )
+    if gate is None:
+        return settings[0]
+    for setting in settings:
+        result = gate.measure(setting.graphs, setting.pose_stride, stop_early=setting is not settings[-1])
+        objections = gate.objections(result)
+        if not objections:
+            figures = f"drift {result.drift:.3g}, total variation {result.total_variation:.2g}"
+            log.info(
+                "Chose %s, the fastest that passes: %s over %d glosses", setting, figures, result.glosses
+            )
+            return Setting(setting.graphs, setting.pose_stride, result)
+        log.info("Tried %s: %s", setting, ", ".join(objections))
+    raise UserError(
+        f"the accuracy gate refuses {settings[-1]}: {', '.join(objections)}, "
+        f"over {result.glosses} glosses in {result.clips} clips"
+    )

@@ -1,0 +1,167 @@
+"""A PyTorch stage as an ONNX graph whose first axis has any length."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Sequence
+
+import onnx
+import onnx.compose
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.spec import Stage
+from slrdeploy.training.foreign_onnx import OPSET
+from slrdeploy.training.models.onnx_pose import OnnxPose
+from slrdeploy.training.torch_engine import fold_batch_norms
+
+MAPS = "score_maps"
+"""A pose graph's second output, which is checked and then removed."""
+
+
+def trace(stage: Stage, module: nn.Module, examples: Sequence[Tensor]) -> onnx.ModelProto:
+    if isinstance(module, OnnxPose):
+        return _around_graph(stage, module, examples[0])
+    module = _exportable(fold_batch_norms(copy.deepcopy(module).eval()))
+    try:
+        if hasattr(module, "with_maps"):
+            return _export(_WithMaps(module), examples, stage.inputs, [stage.output, MAPS])
+        return _export(module, examples, stage.inputs, [stage.output])
+    except torch.onnx.OnnxExporterError as error:
+        raise UserError(
+            f"PyTorch cannot export the stage {stage.name!r}: {error.__cause__ or error}"
+        ) from error
+
+
+def _export(
+    module: nn.Module, examples: Sequence[Tensor], inputs: Sequence[str], outputs: Sequence[str]
+) -> onnx.ModelProto:
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            _Positional(module).eval(),
+            (list(examples),),
+            dynamic_shapes=([{0: torch.export.Dim.DYNAMIC} for _ in examples],),
+            input_names=inputs,
+            output_names=outputs,
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    for value in graph.input:
+        value.type.tensor_type.shape.dim[0].dim_param = "frames"
+    # The exporter notes source paths of this machine on every node.
+    for item in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del item.metadata_props[:]
+    del graph.value_info[:]
+    return model
+
+
+def _around_graph(stage: Stage, pose: OnnxPose, pixels: Tensor) -> onnx.ModelProto:
+    core = onnx.compose.add_prefix(onnx.load_from_string(pose.serialized()), "network/")
+    source, results = core.graph.input[0].name, [output.name for output in core.graph.output]
+    before = _export(pose.before, [pixels], stage.inputs, ["images"])
+    raw = [f"raw{number}" for number in range(len(results))]
+    after = _export(pose.after, pose.run_graph(pose.before(pixels)), raw, [stage.output, MAPS])
+    after = onnx.compose.add_prefix(after, "decode/", rename_inputs=False, rename_outputs=False)
+    graph = onnx.compose.merge_graphs(before.graph, core.graph, [("images", source)])
+    graph = onnx.compose.merge_graphs(graph, after.graph, list(zip(results, raw, strict=True)))
+    return onnx.helper.make_model(graph, opset_imports=before.opset_import, ir_version=before.ir_version)
+
+
+class _Positional(nn.Module):
+    """Gives every stage the same signature, whatever its own `forward` calls its arguments."""
+
+    def __init__(self, stage: nn.Module) -> None:
+        super().__init__()
+        self.stage = stage
+
+    def forward(self, inputs: list[Tensor]) -> object:
+        return self.stage(*inputs)
+
+
+class _WithMaps(_Positional):
+    def forward(self, pixels: Tensor) -> object:  # type: ignore[override]
+        return self.stage.with_maps(pixels)  # type: ignore[operator]
+
+
+def _exportable(module: nn.Module) -> nn.Module:
+    """Replace the two layers that the exporter fixes at the traced length."""
+    if isinstance(module, nn.LSTM):
+        return _OnnxLstm(module)
+    if isinstance(module, nn.MaxPool1d):
+        return _FlatPool(module)
+    for name, child in module.named_children():
+        setattr(module, name, _exportable(child))
+    return module
+
+
+class _FlatPool(nn.Module):
+    def __init__(self, pool: nn.MaxPool1d) -> None:
+        super().__init__()
+        sizes = [
+            size if isinstance(size, int) else size[0]
+            for size in (pool.kernel_size, pool.stride, pool.padding, pool.dilation)
+        ]
+        self.sizes, self.ceil_mode = list(zip((1, 1, 0, 1), sizes, strict=True)), pool.ceil_mode
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel, stride, padding, dilation = self.sizes
+        pooled: Tensor = functional.max_pool2d(
+            x.unsqueeze(-2), kernel, stride, padding, dilation, self.ceil_mode
+        )
+        return pooled.squeeze(-2)
+
+
+class _OnnxLstm(nn.Module):
+    """`nn.LSTM` from a zero state, as ONNX's own operator."""
+
+    def __init__(self, lstm: nn.LSTM) -> None:
+        super().__init__()
+        if lstm.proj_size:
+            raise UserError("ONNX has no LSTM with a projection")
+        self.hidden, self.layers, self.batch_first = lstm.hidden_size, lstm.num_layers, lstm.batch_first
+        self.suffixes = ("", "_reverse") if lstm.bidirectional else ("",)
+
+        def gathered(kind: str, layer: int) -> Tensor:
+            """Both directions, with the gates reordered from PyTorch's i, f, c, o to ONNX's i, o, f, c."""
+            zeros = torch.zeros(4 * self.hidden)
+            gates = [
+                getattr(lstm, f"{kind}_l{layer}{suffix}", zeros).detach().chunk(4) for suffix in self.suffixes
+            ]
+            return torch.stack([torch.cat([i, o, f, c]) for i, f, c, o in gates])
+
+        for layer in range(self.layers):
+            self.register_buffer(f"w{layer}", gathered("weight_ih", layer))
+            self.register_buffer(f"r{layer}", gathered("weight_hh", layer))
+            self.register_buffer(
+                f"b{layer}", torch.cat([gathered("bias_ih", layer), gathered("bias_hh", layer)], 1)
+            )
+
+    def forward(self, x: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        batch_axis = 1 if x.ndim == 2 else 0 if self.batch_first else None
+        is_batched, directions = x.ndim == 3, len(self.suffixes)
+        x = x[:, None] if not is_batched else x.transpose(0, 1) if batch_axis == 0 else x
+        states, cells = [], []
+        for layer in range(self.layers):
+            state_shape = (directions, x.shape[1], self.hidden)
+            outputs, state, cell = torch.onnx.ops.symbolic_multi_out(
+                "LSTM",
+                [x, *(self.get_buffer(f"{kind}{layer}") for kind in "wrb")],
+                {"hidden_size": self.hidden, "direction": "bidirectional" if directions == 2 else "forward"},
+                dtypes=[x.dtype] * 3,
+                shapes=[(x.shape[0], *state_shape), state_shape, state_shape],
+                version=OPSET,
+            )
+            x = outputs.transpose(1, 2).flatten(2)
+            states.append(state)
+            cells.append(cell)
+        if not is_batched:
+            return x[:, 0], (torch.cat(states)[:, 0], torch.cat(cells)[:, 0])
+        return x.transpose(0, 1) if batch_axis == 0 else x, (torch.cat(states), torch.cat(cells))

@@ -1,0 +1,276 @@
+"""The commands. Each imports what it needs only when it runs, so that `--help` is instant."""
+
+import json
+import logging
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from slrdeploy import console
+from slrdeploy.runtime.errors import UserError, require, require_torch
+
+app = typer.Typer(
+    help="Sign-language recognisers, from a checkpoint to fast, verified inference.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ModelOption = Annotated[Path, Option("--model", "-m", help="A bundle's folder, or a checkpoint.")]
+CheckpointOutput = Annotated[Path, Option("--output", "-o", help="The checkpoint to write.")]
+BackendOption = Annotated[str, Option(help="auto, tensorrt, onnx-cuda, torch-cuda, openvino or onnx-cpu.")]
+JsonOption = Annotated[Path | None, Option("--json", help="Also write the figures to this file.")]
+TierOption = Annotated[str | None, Option(help="The ELAN tier that holds the glosses.")]
+EpochsOption = Annotated[int | None, Option(min=1, help="In place of the recipe's count.")]
+DeviceOption = Annotated[str, Option(help="auto, cpu, cuda, or any PyTorch device.")]
+ResumeOption = Annotated[bool, Option("--resume", help="Continue a run that was stopped.")]
+Data = Annotated[Path, Argument(help="A labels.csv, or a folder in any known layout.")]
+EXPORTED = Path("exported")
+
+
+@app.command()
+def export(
+    checkpoint: Path,
+    output: Annotated[Path, Option("--output", "-o", help="The bundle's folder.")] = EXPORTED,
+    clips: Annotated[
+        Path | None, Option(help="Your videos, to calibrate and check lossy settings on.")
+    ] = None,
+    precision: Annotated[
+        Literal["auto", "fp32", "fp16", "int8"], Option(help="auto takes the fastest that passes.")
+    ] = "auto",
+    pose_stride: Annotated[int | None, Option(help="Run the pose network on every Nth frame.")] = None,
+    max_drift: Annotated[
+        float, Option(help="The share of glosses that may change. 1 lifts all bounds.")
+    ] = 0.01,
+    target: Annotated[Literal["cpu", "gpu"] | None, Option(help="By default, what this machine has.")] = None,
+    tensorrt: Annotated[bool, Option("--tensorrt", help="Also build TensorRT engines.")] = False,
+    vocab: Annotated[Path | None, Option(help="The gloss_dict.npy of a VAC checkpoint.")] = None,
+    pose: Annotated[Path | None, Option(help="Swap in another pose network; needs --clips.")] = None,
+) -> None:
+    """Turn a checkpoint into a verified bundle."""
+    require_torch()
+    from slrdeploy.export.options import ExportOptions
+    from slrdeploy.export.pipeline import export_checkpoint
+    from slrdeploy.export.summary import summary_table
+
+    options = ExportOptions(output, clips, precision, pose_stride, max_drift, target, tensorrt)
+    console.show(summary_table(export_checkpoint(checkpoint, options, vocab, pose)))
+
+
+@app.command()
+def infer(
+    videos: Annotated[list[str], Argument(help="Files and folders; or a camera's number, an address, or -.")],
+    model: ModelOption = EXPORTED,
+    backend: BackendOption = "auto",
+    format: Literal["text", "json", "srt", "vtt", "eaf", "ctm"] = "text",
+    output: Annotated[Path | None, Option("--output", "-o", help="Write a file for each video here.")] = None,
+    beam: Annotated[int, Option(help="The width of the CTC search; 1 is greedy.")] = 10,
+    threshold: Annotated[float, Option(help="The confidence for an isolated sign in a long video.")] = 0.8,
+    fps: Annotated[float | None, Option(help="The rate of frame folders; by default the model's.")] = None,
+    overlay: Annotated[Path | None, Option(help="Write a video of what the model saw.")] = None,
+    font: Annotated[Path | None, Option(help="A font for the overlay, for glosses beyond ASCII.")] = None,
+    keypoints: Annotated[Path | None, Option(help="Write the keypoints as a .pose file.")] = None,
+    ray: Annotated[
+        str | None, Option(metavar="[ADDRESS]", help="Run on Ray; by default a local one.")
+    ] = None,
+    workers: Annotated[int | None, Option(min=1, help="The number of Ray workers.")] = None,
+) -> None:
+    """Print or write the glosses of videos."""
+    from slrdeploy.infer import Inference
+
+    job = Inference(
+        model, backend, format, output, beam, threshold, fps, overlay, font, keypoints, ray, workers
+    )
+    if not job.run(videos):
+        raise typer.Exit(1)
+
+
+@app.command()
+def bench(
+    videos: Annotated[list[Path] | None, Argument(help="By default, drawn clips.")] = None,
+    model: Annotated[Path, Option("--model", "-m", help="A bundle's folder.")] = EXPORTED,
+    checkpoint: Annotated[Path | None, Option(help="By default, found beside the bundle.")] = None,
+    json_file: JsonOption = None,
+    plot: Annotated[Path | None, Option(help="Draw speed against drift in this image file.")] = None,
+    peers: Annotated[bool, Option("--peers", help="Add pipelines made of stock tools.")] = False,
+    compile: Annotated[bool, Option(help="Let tuned PyTorch try torch.compile, which takes minutes.")] = True,
+    live: Annotated[
+        bool, Option("--live", help="Replay at the video's own rate, and time the commits.")
+    ] = False,
+    also: Annotated[
+        list[Path] | None, Option(help="Time another bundle too, such as a distilled one.")
+    ] = None,
+) -> None:
+    """Time each back end beside PyTorch, from video file to glosses."""
+    from slrdeploy.benchmarks import bench, live_delay, report
+
+    if plot:
+        require("plot", "matplotlib")
+    if live:
+        figures = live_delay.measure(model, videos or [])
+        console.say(live_delay.describe(figures))
+    else:
+        figures = bench.run(model, videos or [], checkpoint, also or [], peers=peers, compile=compile)
+        console.show(report.table(figures))
+    _write_json(json_file, figures)
+    if plot and not live:
+        report.plot(figures, plot)
+
+
+@app.command()
+def train(
+    start: Annotated[
+        str, Argument(metavar="PRESET|CONFIG.toml|CKPT.pt", help="stamf, stamf-lite or cbam-bilstm.")
+    ],
+    data: Data,
+    output: CheckpointOutput = Path("ckpt.pt"),
+    val: Annotated[
+        str | None, Option(metavar="DATA|none", help="By default the dev split, or a share held out.")
+    ] = None,
+    epochs: EpochsOption = None,
+    freeze_backbone: Annotated[
+        bool, Option("--freeze-backbone", help="Learn on cached ImageNet features.")
+    ] = False,
+    streams: Annotated[str | None, Option(help="STAMF's streams: rgb, pose, or rgb,pose.")] = None,
+    pose: Annotated[
+        Path | None, Option(help="A pose network: ours, mmpose's, or ONNX from mmdeploy.")
+    ] = None,
+    tier: TierOption = None,
+    device: DeviceOption = "auto",
+    resume: ResumeOption = False,
+) -> None:
+    """Train a model, or fine-tune a checkpoint on new data and glosses."""
+    require_torch()
+    from slrdeploy.training import train
+
+    chosen = None if streams is None else [stream.strip().lower() for stream in streams.split(",")]
+    train.train(
+        start,
+        data,
+        train.TrainOptions(output, val, epochs, freeze_backbone, chosen, pose, tier, device, resume),
+    )
+
+
+@app.command("eval")
+def evaluate(
+    data: Data,
+    model: ModelOption = EXPORTED,
+    split: Annotated[str | None, Option(help="By default test, else dev, else everything.")] = None,
+    hypotheses: Annotated[
+        Path | None, Option(help="Score this CTM, STM, JSON or label file, with no model.")
+    ] = None,
+    json_file: JsonOption = None,
+    rules: Annotated[
+        Literal["phoenix2014", "phoenix2014t", "csl"] | None,
+        Option(help="A public set's scoring, for a bare file."),
+    ] = None,
+    tier: TierOption = None,
+    backend: BackendOption = "auto",
+) -> None:
+    """Word error rate, or top-1 and top-5."""
+    from slrdeploy import load
+    from slrdeploy.training import evaluation
+    from slrdeploy.training.data.layouts import load_dataset
+    from slrdeploy.training.data.transcripts import read_transcripts
+
+    if hypotheses:
+        dataset = read_transcripts(data, tier)
+        samples, guesses = evaluation.choose_samples(dataset, split), read_transcripts(hypotheses).samples
+        report = evaluation.score_files(samples, guesses, rules or dataset.layout)
+    else:
+        recognizer = load(model, backend)
+        dataset = load_dataset(data, recognizer.spec.task, tier)
+        report = evaluation.evaluate(
+            recognizer, evaluation.choose_samples(dataset, split), rules or dataset.layout
+        )
+    console.say(report.text)
+    _write_json(json_file, report.figures)
+
+
+@app.command()
+def distill(
+    checkpoint: Path,
+    data: Annotated[Path, Argument(help="A data set or a folder of videos; labels are not needed.")],
+    output: CheckpointOutput = Path("small.pt"),
+    epochs: EpochsOption = None,
+    device: DeviceOption = "auto",
+    resume: ResumeOption = False,
+) -> None:
+    """Train a light checkpoint that imitates a heavy one."""
+    require_torch()
+    from slrdeploy.training import distill
+
+    outcome = distill.distill(checkpoint, data, output, epochs, device, resume=resume)
+    console.say(
+        f"Wrote {output}. Drift {outcome.drift:.3g} over {outcome.glosses} glosses in {outcome.clips} held-out clips; "
+        f"{outcome.speedup:.1f} times as fast, both in PyTorch. Export it with --clips for INT8."
+    )
+
+
+@app.command()
+def init(
+    preset: Annotated[str, Argument(help="A preset, or a TOML file.")],
+    output: CheckpointOutput = Path("ckpt.pt"),
+) -> None:
+    """Write a seeded, untrained checkpoint, to size hardware before training."""
+    require_torch()
+    from slrdeploy.runtime.storage import refuse_to_overwrite
+    from slrdeploy.training.untrained import untrained_model
+
+    refuse_to_overwrite(output)
+    model = untrained_model(preset)
+    model.save(output)
+    console.say(f"Wrote {output}. {model.spec.caveat}")
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="Where to leave its files.")] = Path("demo"),
+) -> None:
+    """Export, infer and bench, with a small model of a synthetic signer."""
+    require_torch()
+    from slrdeploy.demo import run_demo
+
+    run_demo(output)
+
+
+@app.command()
+def doctor(
+    model: Annotated[Path, Option("--model", "-m", help="A bundle to check each back end on.")] = EXPORTED,
+) -> None:
+    """Say which back ends work here, and how to mend those that do not."""
+    from slrdeploy.doctor import examine
+
+    console.show(examine(model))
+
+
+def _write_json(path: Path | None, figures: object) -> None:
+    from slrdeploy.runtime.storage import write_whole
+
+    if path:
+        write_whole(
+            path, json.dumps(figures, indent=1, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+        )
+
+
+def _with_ray_default(arguments: list[str]) -> list[str]:
+    """Typer has no options with an optional value, so a bare `--ray` is given one."""
+    for position, argument in enumerate(arguments):
+        following = "".join(arguments[position + 1 : position + 2])
+        if argument == "--ray" and not re.fullmatch(r"auto|local|\S+:\d+", following):
+            return [*arguments[:position], "--ray=local", *arguments[position + 1 :]]
+    return arguments
+
+
+def main(arguments: list[str] | None = None) -> None:
+    console.set_up()
+    try:
+        app(_with_ray_default(sys.argv[1:] if arguments is None else arguments), prog_name="slrdeploy")
+    except (UserError, OSError) as error:
+        logging.getLogger("slrdeploy").error("%s", error)
+        sys.exit(1)
