@@ -26,7 +26,7 @@ SMALL_CBAM = """preset = "cbam-bilstm"
 checkpoint_frames = 2048
 workers = 2
 network = { backbone = "resnet-tiny", hidden = 64 }
-view = { framing = "center", resize = 140, crop = 128 }
+view = { framing = "center", resize = 106, crop = 96 }
 autoencoder_schedule = { max_steps = 1000 }
 """
 RECIPES = {

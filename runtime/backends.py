@@ -90,6 +90,11 @@ def check(bundle: Bundle, backend: Backend, engine: Engine) -> None:
     """Fail unless each stage reproduces PyTorch's stored output about as well as it did at export."""
     with np.load(bundle.file(bundle.manifest.check)) as stored:
         expected = dict(stored)
+    if (classes := expected[bundle.spec.head.name].shape[1]) != bundle.spec.classes:
+        raise DamagedBundleError(
+            f"{bundle.folder} is damaged: its head has {classes} classes, "
+            f"but its vocabulary has {len(bundle.spec.vocabulary)} glosses"
+        )
     for stage in bundle.spec.stages:
         graph = backend.variant(bundle).graphs.get(stage.name)
         inputs = {name: engine.upload(name, expected[f"{stage.name}.{name}"]) for name in stage.inputs}

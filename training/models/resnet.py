@@ -15,7 +15,7 @@ ResNetName = Literal["resnet-tiny", "resnet10", "resnet18", "resnet34", "resnet5
 
 _WIDE = (64, 128, 256, 512)
 _SHAPES: dict[str, tuple[type[BasicBlock | Bottleneck], tuple[int, ...], tuple[int, ...]]] = {
-    "resnet-tiny": (BasicBlock, (1, 1, 1, 1), (24, 32, 64, 96)),
+    "resnet-tiny": (BasicBlock, (1, 1, 1, 1), (16, 32, 64, 96)),
     "resnet10": (BasicBlock, (1, 1, 1, 1), _WIDE),
     "resnet18": (BasicBlock, (2, 2, 2, 2), _WIDE),
     "resnet34": (BasicBlock, (3, 4, 6, 3), _WIDE),
@@ -26,6 +26,9 @@ _SHAPES: dict[str, tuple[type[BasicBlock | Bottleneck], tuple[int, ...], tuple[i
 def make_resnet(name: ResNetName, channels: int = 3) -> ResNet:
     block, layers, widths = _SHAPES[name]
     network = ResNet(block, layers, num_classes=0, in_chans=channels, channels=widths, zero_init_last=False)
+    if name == "resnet-tiny":  # timm's stem is always 64 wide, which would be most of this network's work.
+        network.conv1, network.bn1 = nn.Conv2d(channels, 16, 7, 2, 3, bias=False), nn.BatchNorm2d(16)
+        network.layer1 = nn.Sequential(BasicBlock(16, 16))
     damp_residuals(network)
     return network
 

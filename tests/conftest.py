@@ -1,0 +1,102 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+
+import slrdeploy
+from slrdeploy.cli import main
+from slrdeploy.runtime import hardware
+from slrdeploy.training.drawn.clips import DEMO_SENTENCE, FIRST_UNSEEN_SIGNER, draw, write_dataset
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not hardware.gpu():
+            item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["SLRDEPLOY_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def fresh_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLRDEPLOY_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True)
+def plain_logging():
+    """A command sets up its own handler, which must not outlive its test."""
+    yield
+    logger = logging.getLogger("slrdeploy")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("SLRDEPLOY_TEST_DATA"):
+        pytest.skip("SLRDEPLOY_TEST_DATA is not set")
+    return Path(os.environ["SLRDEPLOY_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns its status, output and log."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """A folder with the trained demo model as ckpt.pt and exported/, and an unseen signer's video.mp4."""
+    from slrdeploy.demo import CHECKPOINT
+    from slrdeploy.export.options import ExportOptions
+    from slrdeploy.export.pipeline import export_checkpoint
+
+    folder = tmp_path_factory.mktemp("demo")
+    (folder / "ckpt.pt").write_bytes(CHECKPOINT.read_bytes())
+    draw(DEMO_SENTENCE, FIRST_UNSEEN_SIGNER).save(folder / "video.mp4")
+    export_checkpoint(folder / "ckpt.pt", ExportOptions(folder / "exported", target="cpu"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model(demo):
+    return slrdeploy.load(demo / "exported", "onnx-cpu")
+
+
+@pytest.fixture(scope="session")
+def sentences(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sentences")
+    write_dataset(folder, 6, 2, longest=2)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def signs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("signs")
+    write_dataset(folder, 4, 1, isolated=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def isolated(tmp_path_factory):
+    """A folder with a small, untrained CBAM-BiLSTM as ckpt.pt and exported/."""
+    from support import small_model
+
+    from slrdeploy.export.options import ExportOptions
+    from slrdeploy.export.pipeline import export_checkpoint
+
+    folder = tmp_path_factory.mktemp("isolated")
+    small_model("cbam-bilstm").save(folder / "ckpt.pt")
+    export_checkpoint(folder / "ckpt.pt", ExportOptions(folder / "exported", target="cpu"))
+    return folder

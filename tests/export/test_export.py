@@ -1,0 +1,188 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from support import SENTENCE, small_model
+from torch import nn
+
+import slrdeploy
+from slrdeploy import Spec, Stage, UserError, View
+from slrdeploy.export import candidates, int8
+from slrdeploy.export.reference import Reference
+from slrdeploy.runtime.bundle import Bundle
+from slrdeploy.training.drawn.clips import write_dataset
+from slrdeploy.training.torch_engine import TorchEngine
+
+STAGES = Stage(name="frames", inputs=("pixels",), output="x"), Stage(name="head", inputs=("x",), output="log_probs")
+SPEC = Spec(architecture="own", task="continuous", vocabulary=("A", "B"), stages=STAGES, view=View(resize=32, crop=32, framing="center"))
+
+
+class Mean(nn.Module):
+    def forward(self, pixels):
+        return pixels.float().mean((1, 2)) / 255
+
+
+class Softmax(nn.Module):
+    def forward(self, x):
+        return x.log_softmax(1)
+
+
+def export_trivial(folder, head=None):
+    slrdeploy.export_model({"frames": Mean(), "head": head or Softmax()}, SPEC, folder, target="cpu")
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clips")
+    write_dataset(folder, 0, 10)
+    return folder
+
+
+@pytest.fixture
+def traced_once(monkeypatch, request):
+    """Tracing the demo's stages is most of an export's time, and gives the same graphs each time."""
+    known, trace = request.module.__dict__.setdefault("TRACED", {}), candidates.trace
+
+    def remembered(stage, module, examples):
+        key = stage, sum(float(tensor.sum()) for tensor in module.state_dict().values())
+        return known.get(key) or known.setdefault(key, trace(stage, module, examples))
+
+    monkeypatch.setattr(candidates, "trace", remembered)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"attention": ["spatial", "early"], "pooling": False}, {"attention": [], "bidirectional": False, "layers": 2}]
+)
+def test_the_ablations_heads_export_at_every_length(settings):
+    model = small_model(streams=["rgb"], **settings)
+    reference = Reference(model.spec, TorchEngine(model.stages))
+    cases = reference.drawn()["head"]
+    assert [len(case.inputs["frame_features"]) for case in cases] == [1, 5, 37, 400]
+    assert candidates.exact_graph(model.spec, model.spec.head, model.stages["head"], reference.traced()["head"][0], cases).passes
+
+
+def test_stock_layers_that_the_exporter_fixes_to_one_length_work(tmp_path):
+    class Head(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pool, self.lstm, self.out = nn.MaxPool1d(3, 1, 1), nn.LSTM(3, 8), nn.Linear(8, 3)
+            self.attention = nn.MultiheadAttention(8, 2)
+
+        def forward(self, x):
+            hidden, (last, _) = self.lstm(self.pool(x.T).T)
+            return self.out(self.attention(hidden, hidden, hidden)[0] + last).log_softmax(1)
+
+    export_trivial(tmp_path / "out", Head())
+    assert Bundle(tmp_path / "out").variant("cpu").graphs["head"].errors["relative"] < 1e-5
+
+
+def test_a_graph_that_differs_or_a_head_of_the_wrong_size_is_refused(tmp_path):
+    class Differs(nn.Module):
+        def forward(self, x):
+            return (x * (3 if torch.compiler.is_exporting() else 1)).log_softmax(1)
+
+    with pytest.raises(UserError, match="differs from PyTorch"):
+        export_trivial(tmp_path / "out", Differs())
+    with pytest.raises(UserError, match=r"\[22, 3\].*2 glosses.*\[22, 7\]"):
+        export_trivial(tmp_path / "out", nn.Sequential(nn.Linear(3, 7), Softmax()))
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_a_bundle_is_replaced_and_users_files_in_it_stay(demo, tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "a web app"}')
+    with pytest.raises(UserError, match="not a bundle"):
+        export_trivial(tmp_path)
+    folder = shutil.copytree(demo / "exported", tmp_path / "exported")
+    (folder / "notes.txt").write_text("mine")
+    export_trivial(folder)
+    assert {path.name for path in folder.iterdir()} == {"notes.txt", "manifest.json", *Bundle(folder).manifest.files}
+
+
+@pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), KeyboardInterrupt()])
+def test_a_fault_at_any_write_leaves_the_earlier_bundle_whole(demo, tmp_path, monkeypatch, traced_once, fault):
+    folder, rename, renames = shutil.copytree(demo / "exported", tmp_path / "exported"), Path.replace, []
+
+    def failing(path, target):
+        renames.append(target)
+        if len(renames) == limit:
+            raise fault
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "replace", failing)
+    for limit in range(1, 9):
+        renames.clear()
+        with pytest.raises(type(fault)):
+            export_trivial(folder)
+        assert (len(renames), len(Bundle(folder).graphs("cpu"))) == (limit, 4)
+    assert renames[-1] == folder / "manifest.json"
+
+
+def test_graphs_are_plain_onnx_with_nothing_of_this_machine(demo):
+    for path in Bundle(demo / "exported").graphs("cpu").values():
+        onnx.checker.check_model(path, full_check=True)
+        assert b".py" + b'"' not in path.read_bytes()
+        assert os.fsencode(Path(slrdeploy.__file__).parents[1]) not in path.read_bytes()
+
+
+def test_lossy_settings_need_clips_with_enough_signing(demo, sentences, cli, tmp_path):
+    for arguments, cause in [
+        (["--precision", "int8"], "need --clips"),
+        (["--pose-stride", 2], "need --clips"),
+        (["--pose", demo / "ckpt.pt"], "needs --clips"),
+        (["--precision", "int8", "--clips", sentences], "gate needs 20"),
+        (["--precision", "fp16", "--target", "cpu"], "for GPUs"),
+    ]:
+        status, _, log = cli("export", demo / "ckpt.pt", "-o", tmp_path / "out", *arguments)
+        assert (status, cause in log) == (1, True)
+
+
+def test_auto_finds_a_faster_setting_that_keeps_the_glosses(demo, clips, cli, tmp_path, traced_once):
+    status, output, log = cli("export", demo / "ckpt.pt", "-o", tmp_path / "out", "--clips", clips, "--target", "cpu")
+    variant = Bundle(tmp_path / "out").variant("cpu")
+    assert (status, "the fastest that passes" in log, "held-out clips" in output) == (0, True, True)
+    assert variant.label() != "fp32"
+    assert (variant.end_to_end.drift, variant.end_to_end.glosses >= 20) == (0, True)
+    assert slrdeploy.load(tmp_path / "out", "onnx-cpu").recognize(demo / "video.mp4").text == SENTENCE
+
+
+def test_the_gate_refuses_an_int8_that_changes_the_glosses(demo, clips, cli, tmp_path, monkeypatch, traced_once):
+    """The stages' own bounds are lifted here, so that it is the end-to-end check that must object."""
+    monkeypatch.setitem(int8.WEIGHT_LIMITS, "cpu", 1)
+    monkeypatch.setattr(int8, "round_compensated", lambda weights, *_: weights.trunc())
+    monkeypatch.setattr(candidates, "AIM", np.inf)
+    monkeypatch.setattr(candidates.Candidate, "passes", True)
+    arguments = "export", demo / "ckpt.pt", "-o", tmp_path / "out", "--clips", clips, "--target", "cpu"
+    status, _, log = cli(*arguments, "--precision", "int8")
+    assert (status, "refuses frames int8, pose int8" in log, "drift" in log, (tmp_path / "out").exists()) == (1, True, True, False)
+
+
+def test_int8_runs_as_integers_and_says_when_it_is_unchecked(demo, cli, tmp_path, traced_once):
+    cli("export", demo / "ckpt.pt", "-o", tmp_path / "out", "--precision", "int8", "--max-drift", 1, "--target", "cpu")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimised.onnx"), 3
+    for stage in ("frames", "pose"):
+        onnxruntime.InferenceSession(Bundle(tmp_path / "out").graphs("cpu")[stage], options, ["CPUExecutionProvider"])
+        kinds = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+        assert kinds.count("QLinearConv") >= 10
+        assert kinds.count("Conv") + kinds.count("FusedConv") <= 2
+        assert kinds.count("QuantizeLinear") == 1
+    status, output, log = cli("infer", demo / "video.mp4", "-m", tmp_path / "out", "--format", "json")
+    assert (status, "--max-drift 1" in log, json.loads(output)["text"]) == (0, True, SENTENCE)
+
+
+def test_a_swapped_pose_network_goes_through_the_gate(demo, clips, cli, tmp_path, traced_once):
+    from slrdeploy.training.checkpoint import load_model
+
+    other = load_model(demo / "ckpt.pt")
+    with torch.no_grad():
+        other.stages["pose"].final_layer.weight.copy_(other.stages["pose"].final_layer.weight.roll(5, 0))
+    other.save(tmp_path / "other.pt")
+    arguments = "export", demo / "ckpt.pt", "-o", tmp_path / "out", "--clips", clips, "--precision", "fp32", "--pose"
+    assert "gate refuses" in cli(*arguments, tmp_path / "other.pt")[2]
+    assert cli(*arguments, demo / "ckpt.pt")[0] == 0

@@ -1,0 +1,50 @@
+import numpy as np
+import torch
+from torch import nn
+
+from slrdeploy import Stage
+from slrdeploy.export.calibration import Calibration
+from slrdeploy.export.int8 import Quantizer
+from slrdeploy.export.rounding import round_compensated
+from slrdeploy.export.trace import trace
+from slrdeploy.runtime.engines.onnx import cpu_session
+
+
+def test_compensated_rounding_beats_plain_rounding_on_correlated_inputs():
+    torch.manual_seed(0)
+    inputs = torch.randn(2, 900, 12) @ torch.randn(2, 12, 150) + 0.2 * torch.randn(2, 900, 150)
+    weights = 9 * torch.randn(2, 16, 150)
+    integers = round_compensated(weights, inputs.transpose(1, 2) @ inputs / 900, 64)
+    assert torch.equal(integers, integers.round().clamp(-64, 64))
+    compensated, plain = ((inputs @ (each - weights).transpose(1, 2)).norm() for each in (integers, weights.round()))
+    assert compensated < 0.5 * plain
+
+
+class Lopsided(nn.Module):
+    """A residual network in which one channel is 300 times as large as those that carry the signal."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.middle, self.last = (nn.Conv2d(size, 16, 3, padding=1) for size in (3, 16, 16))
+        with torch.no_grad():
+            self.first.weight[0] *= 300
+            self.first.bias[0] = 100
+            self.middle.weight[:, 0] /= 300
+            self.last.weight[:, 0] /= 300
+
+    def forward(self, pixels):
+        x = self.first(pixels.float().permute(0, 3, 1, 2) / 255).relu()
+        return self.last((x + self.middle(x)).relu()).relu().mean(3).flatten(1)
+
+
+def test_equalisation_is_exact_and_keeps_small_channels():
+    torch.manual_seed(0)
+    frames = np.random.default_rng(0).integers(0, 255, (40, 16, 16, 3), np.uint8)
+    network, held_out = Lopsided(), frames[32:]
+    graph = trace(Stage(name="frames", inputs=("pixels",), output="x"), network, [torch.from_numpy(frames[:3])])
+    expected, calibration = network(torch.from_numpy(held_out)).detach().numpy(), Calibration(graph, frames[:32])
+    for target in ("cpu", "gpu"):
+        for in_float, bound in ((calibration.convs, 1e-4), ((), 0.15)):
+            session = cpu_session(Quantizer(calibration, target).build(in_float).SerializeToString(), simulate=target == "gpu")
+            error = np.linalg.norm(session.run(None, {"pixels": held_out})[0] - expected)
+            assert error / np.linalg.norm(expected - expected.mean(0)) < bound
