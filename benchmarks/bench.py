@@ -20,6 +20,7 @@ from slrdeploy.benchmarks.row import Job, Timing
 from slrdeploy.export.loading import BACKENDS, source_model
 from slrdeploy.runtime import hardware, scoring
 from slrdeploy.runtime.archive import expand
+from slrdeploy.runtime.arrays import Pixels
 from slrdeploy.runtime.bundle import Bundle
 from slrdeploy.runtime.clip import Clip, middle
 from slrdeploy.runtime.engine import usable_cores
@@ -64,7 +65,8 @@ def run(
         clips = expand(videos) or _draw_clips(Path(scratch), bundle.spec.task)
         view = bundle.spec.view if videos else known_crop(bundle.spec.view)
         spec = bundle.spec.model_copy(update={"view": view})
-        counts, samples = [], []
+        counts: list[int] = []
+        samples: list[Pixels] = []
         for clip in (Clip.for_model(open_video(path, None, view.fps), spec) for path in clips):
             counts.append(0)
             for number, crop in enumerate(clip.crops()):
@@ -88,10 +90,7 @@ def run(
             try:
                 if backend.target == "cpu" or hardware.gpu():
                     backend.probe()
-                    jobs += [
-                        Job(kind="backend", name=backend.name, bundle=each, **common)
-                        for each in (model, *others)
-                    ]
+                    jobs += [Job(kind="backend", name=backend.name, bundle=each, **common) for each in (model, *others)]
             except UserError as error:
                 notes.append(f"No {backend.name}: {error}.")
         rows = []
@@ -133,13 +132,11 @@ def machine() -> dict[str, Any]:
 def _draw_clips(folder: Path, task: str) -> list[Path]:
     paths = [folder / f"drawn-{number}.mp4" for number in range(3)]
     for number, path in enumerate(paths):
-        draw(DEMO_SENTENCE[number:][: 1 if task == "isolated" else 3], FIRST_UNSEEN_SIGNER + number).save(
-            path
-        )
+        draw(DEMO_SENTENCE[number:][: 1 if task == "isolated" else 3], FIRST_UNSEEN_SIGNER + number).save(path)
     return paths
 
 
-def _stock_graphs(bundle: Bundle, checkpoint: Path, folder: Path, frames: Any) -> Path:
+def _stock_graphs(bundle: Bundle, checkpoint: Path, folder: Path, frames: Pixels) -> Path:
     from slrdeploy.export.options import ExportOptions
     from slrdeploy.export.pipeline import export_stages
 
@@ -155,13 +152,11 @@ def _launch(job: Job) -> Timing:
         input=job.model_copy(update={"launched": time.time()}).model_dump_json(),
         capture_output=True,
         encoding="utf-8",
-        env=os.environ | {"PYTHONUTF8": "1"} | (KEEP_MEMORY if job.kind == "tuned" else {}),
+        env={**os.environ, "PYTHONUTF8": "1", **(KEEP_MEMORY if job.kind == "tuned" else {})},
         check=False,
     )
     if process.returncode:
-        raise UserError(
-            (process.stderr.strip().splitlines() or [f"it ended with status {process.returncode}"])[-1]
-        )
+        raise UserError((process.stderr.strip().splitlines() or [f"it ended with status {process.returncode}"])[-1])
     return Timing.model_validate_json(process.stdout.splitlines()[-1])
 
 

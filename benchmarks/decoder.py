@@ -1,7 +1,7 @@
 """The CTC beam search beside pyctcdecode and flashlight-text, on synthetic posteriors shaped like PHOENIX's.
 
-    pip install --no-deps pyctcdecode pygtrie flashlight-text
-    python -m slrdeploy.benchmarks.decoder
+pip install --no-deps pyctcdecode pygtrie flashlight-text
+python -m slrdeploy.benchmarks.decoder
 """
 
 import itertools
@@ -53,7 +53,10 @@ def peers() -> dict[str, Decoder]:
 def main() -> None:
     rng = np.random.default_rng(0)
     cases, flat = [posteriors(rng) for _ in range(200)], [posteriors(rng, flat=True) for _ in range(10)]
-    decoders: dict[str, Decoder] = {"slrdeploy": lambda log_probs: ctc.beam_search(log_probs, BEAM)[0].labels, **peers()}
+    decoders: dict[str, Decoder] = {
+        "slrdeploy": lambda log_probs: ctc.beam_search(log_probs, BEAM)[0].labels,
+        **peers(),
+    }
     wide = [ctc.beam_search(case, 200, candidates=30, floor=1e-6)[0].labels for case in cases]
     ours = list(map(decoders["slrdeploy"], cases))
 
@@ -62,7 +65,9 @@ def main() -> None:
         return 1000 * float(np.median(np.diff(moments)))
 
     for name, decode in decoders.items():
-        same, right = (sum(decode(case) == answer for case, answer in zip(cases, each, strict=True)) for each in (ours, wide))
+        same, right = (
+            sum(decode(case) == answer for case, answer in zip(cases, each, strict=True)) for each in (ours, wide)
+        )
         print(
             f"{name}: {milliseconds(decode, cases):.3f} ms, flat input {milliseconds(decode, flat):.1f} ms; "
             f"of {len(cases)} answers, {same} as slrdeploy's and {right} as a beam of 200"

@@ -24,19 +24,18 @@ from slrdeploy.training.train import TrainOptions, train
 DEMO = "both-attention"
 SMALL_CBAM = """preset = "cbam-bilstm"
 checkpoint_frames = 2048
-workers = 2
 network = { backbone = "resnet-tiny", hidden = 64 }
 view = { framing = "center", resize = 106, crop = 96 }
-autoencoder_schedule = { max_steps = 1000 }
+autoencoder_schedule = { max_steps = 500 }
 """
 RECIPES = {
-    f"{name}{suffix}": f'preset = "demo"\nworkers = 2\nnetwork = {{ streams = {streams}, attention = {attention} }}\n'
+    f"{name}{suffix}": f'preset = "demo"\nnetwork = {{ streams = {streams}, attention = {attention} }}\n'
     for name, streams in (("both", ["rgb", "pose"]), ("rgb", ["rgb"]), ("keypoints", ["pose"]))
     for suffix, attention in (("-attention", ["late"]), ("", []))
 } | {
-    "cbam-one-clip": SMALL_CBAM + "schedule = { epochs = 12 }\n",
+    "cbam-one-clip": SMALL_CBAM + "schedule = { epochs = 4 }\n",
     "cbam": SMALL_CBAM
-    + 'augment = { color = 0.3 }\nschedule = { epochs = 30, batch = 8, decay = "cosine" }\n',
+    + 'augment = { color = 0.3 }\nschedule = { epochs = 8, batch = 6, learning_rate = 3e-3, decay = "cosine" }\n',
 }
 
 

@@ -1,6 +1,6 @@
 """One clip a sign: trains on the first of each of KSL's pairs, and scores on the second, by another signer.
 
-    python -m slrdeploy.benchmarks.ksl_study KSL FOLDER
+python -m slrdeploy.benchmarks.ksl_study KSL FOLDER
 """
 
 import csv
@@ -58,7 +58,9 @@ def main(data: Path, folder: Path, pose: Path | None = None) -> None:
             train(preset, folder, TrainOptions(output, freeze_backbone=True, streams=streams, pose=network))
         results = map(slrdeploy.load(output).recognize, (each.video for each in unknown))
         # A continuous model may answer with no gloss or several: its likeliest single one counts.
-        guesses[name] = [next((a.text for a in result.alternatives if len(a.text.split()) == 1), "") for result in results]
+        guesses[name] = [
+            next((a.text for a in result.alternatives if len(a.text.split()) == 1), "") for result in results
+        ]
     for name, answers in guesses.items():
         right = sum(answer == each.label for answer, each in zip(answers, unknown, strict=True))
         print(f"{name}: top-1 {right} of {len(unknown)}")

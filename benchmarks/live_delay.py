@@ -34,9 +34,7 @@ def replay(recognizer: Recognizer, video: Path) -> tuple[list[Gloss], list[float
     return [gloss for gloss, _ in commits], [moment for _, moment in commits], stream.skipped
 
 
-def delays(
-    signs: Sequence[tuple[str, float]], glosses: Sequence[Gloss], moments: Sequence[float]
-) -> list[float]:
+def delays(signs: Sequence[tuple[str, float]], glosses: Sequence[Gloss], moments: Sequence[float]) -> list[float]:
     """From the end of each sign, given as (gloss, seconds), to the commit of the gloss that matches it."""
     ends, commits, found = iter(signs), iter(moments), []
     for wanted, got in scoring.align([text for text, _ in signs], [gloss.text for gloss in glosses]):
@@ -80,6 +78,7 @@ def describe(figures: dict[str, Any]) -> str:
     if figures["median_delay_s"] is not None:
         delay = f"Commit delay: median {figures['median_delay_s']:.2f} s, p95 {figures['p95_delay_s']:.2f} s"
     return (
-        f"{delay}. Drift from offline {figures['drift']:.3f} over {figures['glosses']} {'synthetic ' * figures['drawn']}glosses; "
+        f"{delay}. Drift from offline {figures['drift']:.3f} "
+        f"over {figures['glosses']} {'synthetic ' * figures['drawn']}glosses; "
         f"{figures['skipped_frames']} frames skipped; {figures['backend']} on {figures['machine']['cores']} cores."
     )

@@ -1,7 +1,7 @@
 """Does joining sentences, or reading them live, cost accuracy? And does an hour cost ten times six minutes?
 
-    python -m slrdeploy.benchmarks.long_video joined BUNDLE DATA [--count N]
-    python -m slrdeploy.benchmarks.long_video scaling BUNDLE VIDEO
+python -m slrdeploy.benchmarks.long_video joined BUNDLE DATA [--count N]
+python -m slrdeploy.benchmarks.long_video scaling BUNDLE VIDEO
 """
 
 import os
@@ -43,7 +43,9 @@ def joined(bundle: Path, data: Path, count: int = 50) -> None:
     for name, words in (("alone", alone), ("joined", list(offline.words)), ("live", [gloss.text for gloss in live])):
         print(f"{name}: WER {scoring.tally([wanted], [words]).rate:.1%} of {len(wanted)} glosses")
     waits = delays([(gloss.text, gloss.end) for gloss in offline.glosses], live, moments)
-    print(f"commit delay: median {np.median(waits):.2f} s, p95 {np.percentile(waits, 95):.2f} s; {skipped} frames skipped")
+    print(
+        f"commit delay: median {np.median(waits):.2f} s, p95 {np.percentile(waits, 95):.2f} s; {skipped} frames skipped"
+    )
 
 
 @app.command()
@@ -53,11 +55,15 @@ def scaling(bundle: Path, video: Path) -> None:
         for minutes in (6, 60):
             looped = Path(scratch) / f"{minutes}.mkv"
             _loop(video, looped, 60 * minutes)
-            started, command = time.perf_counter(), [sys.executable, "-P", "-m", "slrdeploy", "infer", looped, "-m", bundle]
+            started, command = (
+                time.perf_counter(),
+                [sys.executable, "-P", "-m", "slrdeploy", "infer", looped, "-m", bundle],
+            )
             with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
                 assert process.stdout is not None
                 glosses, usage = len(process.stdout.read().split()), os.wait4(process.pid, 0)[2]
-            print(f"{minutes} min: {time.perf_counter() - started:.1f} s, peak {usage.ru_maxrss / 1024:.0f} MB, {glosses} glosses")
+            seconds = time.perf_counter() - started
+            print(f"{minutes} min: {seconds:.1f} s, peak {usage.ru_maxrss / 1024:.0f} MB, {glosses} glosses")
 
 
 def _loop(video: Path, path: Path, seconds: float) -> None:

@@ -51,9 +51,7 @@ def quantize_stock(bundle: Bundle, frames: Pixels) -> None:
             trunk: set[str] = set()
             names = []
             for node in graph.graph.node:
-                follows = node.op_type in ("Relu", "Add", "MaxPool", "Resize") and trunk.intersection(
-                    node.input
-                )
+                follows = node.op_type in ("Relu", "Add", "MaxPool", "Resize") and trunk.intersection(node.input)
                 if node.op_type == "Conv" or follows:
                     trunk.update(node.output)
                     names.append(node.name)
@@ -83,9 +81,7 @@ class StockEngine:
             path = quantized_path(bundle, stage.name)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = usable_cores()
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # or the sessions' idle threads compete
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # or the sessions' idle threads compete
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         return lambda inputs: session.run(None, inputs)[0]
 
@@ -101,9 +97,7 @@ class StockEngine:
             return network({name: tensors[name] for name in stage.inputs})
 
         def in_batches(pixels: Array, size: int) -> Array:
-            return np.concatenate(
-                [network({PIXELS: pixels[at : at + size]}) for at in range(0, len(pixels), size)]
-            )
+            return np.concatenate([network({PIXELS: pixels[at : at + size]}) for at in range(0, len(pixels), size)])
 
         def seconds(size: int) -> float:
             in_batches(tensors[PIXELS][:size], size)
@@ -119,9 +113,7 @@ class StockEngine:
 class StockPipeline:
     def __init__(self, peer: str, bundle: Bundle, spec: Spec, videos: Sequence[Path]) -> None:
         self.chain, self._view = Chain(spec, StockEngine(peer, bundle)), spec.view
-        self._crops = {
-            video: list(Clip.whole(open_video(video, None, 25), spec.view).crops()) for video in videos
-        }
+        self._crops = {video: list(Clip.whole(open_video(video, None, 25), spec.view).crops()) for video in videos}
 
     def words(self, video: Path) -> list[str]:
         features = Features(self.chain.per_frame(np.stack(list(self._frames(video)))), 0)

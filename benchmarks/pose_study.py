@@ -1,6 +1,6 @@
 """Fits `stamf-lite`'s pose network to real keypoints, and scores it on three people that it never saw.
 
-    python -m slrdeploy.benchmarks.pose_study DATA OUTPUT.pt [--epochs N]
+    python -m slrdeploy.benchmarks.pose_study DATA OUTPUT.pt [--steps N] [--tiny]
 
 DATA holds the data sets `msl4emergency` and `ksl`. An existing OUTPUT.pt is only scored. OUTPUT.png shows
 the network's keypoints on the held-out people.
@@ -14,6 +14,7 @@ import numpy as np
 import typer
 
 from slrdeploy.runtime import skeleton
+from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.clip import middle
 from slrdeploy.runtime.overlay import draw_skeleton
 from slrdeploy.runtime.spec import CONFIDENT
@@ -38,12 +39,17 @@ HELD_OUT = {
 }
 
 
-def main(data: Path, output: Path, epochs: int = 60) -> None:
+def main(data: Path, output: Path, steps: int = 8000, tiny: bool = False) -> None:
+    """`--tiny` fits the smallest HRNet at 128 px, which a CPU can do in minutes."""
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     recipe = compose(
-        read_preset("stamf-lite"), {"pose_schedule": {"epochs": epochs}, "workers": 3}, "own", "stamf-lite"
+        read_preset("stamf-lite"),
+        {"pose_schedule": {"max_steps": steps, "learning_rate": 4e-3 if tiny else 2e-3}},
+        "own",
+        "stamf-lite",
     )
-    view, clips, targets = recipe.view, [], {}
+    view, clips = recipe.view, []
+    targets: dict[str, Array] = {}
     for name in ("msl4emergency", "ksl"):
         prepared = prepare(load_dataset(data / name, "continuous").samples, describe_model(recipe, ["?"]))
         targets.update(pose_training.targets_from_file(data / name / "keypoints.npz", prepared))
@@ -53,11 +59,10 @@ def main(data: Path, output: Path, epochs: int = 60) -> None:
         if not output.exists():
             with open_run(output, recipe, worker, recipe) as run:
                 settings = HrnetSettings(network="hrnet_w18_small", heatmaps=27)
+                settings = HrnetSettings(network="hrnet-tiny", heatmaps=27, size=128) if tiny else settings
                 pose, seen = settings.build(view), [clip for clip in clips if clip not in held]
                 channels_last(pose)
-                pose_training.fit_pose(
-                    pose, seen, PixelStore(seen, view, run, 8e9), targets, recipe.pose_schedule, run
-                )
+                pose_training.fit_pose(pose, seen, PixelStore(seen, view, run, 8e9), targets, recipe.pose_schedule, run)
                 save_pose(settings, pose, output)
         network = load_pose(output).build(view).to(worker.device)
     errors, pictures = [], []
@@ -67,13 +72,9 @@ def main(data: Path, output: Path, epochs: int = 60) -> None:
             apply(network, pixels, worker.device),
             wanted[..., :2] * view.resize - view.margin - 0.5,
         )
-        shoulders = np.linalg.norm(
-            places[:, skeleton.LEFT_SHOULDER] - places[:, skeleton.RIGHT_SHOULDER], axis=1
-        )
+        shoulders = np.linalg.norm(places[:, skeleton.LEFT_SHOULDER] - places[:, skeleton.RIGHT_SHOULDER], axis=1)
         is_scored = (wanted[..., 2] >= CONFIDENT) & ((places >= 0) & (places < view.crop)).all(axis=2)
-        errors.append(
-            np.where(is_scored, np.linalg.norm(found[..., :2] - places, axis=2) / shoulders[:, None], np.nan)
-        )
+        errors.append(np.where(is_scored, np.linalg.norm(found[..., :2] - places, axis=2) / shoulders[:, None], np.nan))
         for frame in (len(pixels) // 3, len(pixels) // 2):
             pictures.append(np.asarray(cv2.resize(pixels[frame], None, fx=1.25, fy=1.25), np.uint8))
             draw_skeleton(pictures[-1], found[frame] * (1.25, 1.25, 1))
@@ -81,9 +82,7 @@ def main(data: Path, output: Path, epochs: int = 60) -> None:
         distances = np.concatenate(errors)[:, points]
         distances = distances[~np.isnan(distances)]
         scores = ", ".join(f"{(distances <= share).mean():.1%} within {share}" for share in (0.1, 0.2))
-        print(
-            f"PCK of the {part}, {len(distances)} points of {len(held)} clips: {scores} of the shoulder width"
-        )
+        print(f"PCK of the {part}, {len(distances)} points of {len(held)} clips: {scores} of the shoulder width")
     rows = [np.hstack(pictures[at : at + 8]) for at in range(0, len(pictures) - 7, 8)]
     cv2.imwrite(str(output.with_suffix(".png")), np.vstack(rows)[..., ::-1])
 

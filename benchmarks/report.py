@@ -35,9 +35,7 @@ def table(figures: dict[str, Any]) -> Table:
     columns = [column for column in COLUMNS if any(row[column[0]] is not None for row in rows)]
     versions = ", ".join(f"{name} {version}" for name, version in figures["machine"]["versions"].items())
     caption = printable("\n".join([conditions(figures), versions, *figures["notes"]]))
-    result = Table(
-        "File to glosses", caption=caption, caption_justify="left", show_lines=True, collapse_padding=True
-    )
+    result = Table("File to glosses", caption=caption, caption_justify="left", show_lines=True, collapse_padding=True)
     for _, title, _ in columns:
         result.add_column(title, justify="right")
     result.add_column("ms a frame")

@@ -51,9 +51,7 @@ class Timing(Record):
 
 def _open(job: Job) -> tuple[Chain, Callable[[Path], Sequence[str]], str, str]:
     bundle = Bundle(job.bundle)
-    spec: Spec = (
-        bundle.spec.model_copy(update={"view": known_crop(bundle.spec.view)}) if job.is_drawn else bundle.spec
-    )
+    spec: Spec = bundle.spec.model_copy(update={"view": known_crop(bundle.spec.view)}) if job.is_drawn else bundle.spec
     if job.kind == "peer":
         from slrdeploy.benchmarks.peers import StockPipeline
 

@@ -49,9 +49,7 @@ class TunedEngine(TorchEngine):
             for part in inputs[0].split(size):
                 # Each new shape would be compiled anew, or have its cuDNN kernels timed anew.
                 is_fixed = stage.name in self._compiled or self.device.type == "cuda"
-                filled = (
-                    torch.cat([part, part[:1].expand(size - len(part), -1, -1, -1)]) if is_fixed else part
-                )
+                filled = torch.cat([part, part[:1].expand(size - len(part), -1, -1, -1)]) if is_fixed else part
                 outputs.append(self.stages[stage.name](filled)[: len(part)].float().clone())
         return torch.cat(outputs)
 
@@ -64,18 +62,14 @@ class TunedEngine(TorchEngine):
                 self.download(self.run(stage, {stage.inputs[0]: pixels[: max(batch, 8)]}))
             return (time.perf_counter() - moments[-1]) / max(batch, 8)
 
-        best, batch = min(
-            (seconds(batch), batch) for batch in ((CHUNK,) if self.device.type == "cuda" else (1, 4, 8))
-        )
+        best, batch = min((seconds(batch), batch) for batch in ((CHUNK,) if self.device.type == "cuda" else (1, 4, 8)))
         self._batches[stage.name], eager = batch, self.stages[stage.name]
         if compile:
             options: dict[str, Any] = {"freezing": True, "triton.cudagraphs": self.device.type == "cuda"}
             self.stages[stage.name] = torch.compile(eager, dynamic=False, options=options)
             self._compiled.add(stage.name)
             try:
-                with torch._inductor.config.patch(
-                    freezing=True
-                ):  # Dynamo reads this one before the options apply.
+                with torch._inductor.config.patch(freezing=True):  # Dynamo reads this one before the options apply.
                     if seconds(batch) < best:
                         return
             except RuntimeError as error:  # most often, no C++ compiler

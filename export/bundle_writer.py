@@ -26,9 +26,7 @@ def earlier_files(folder: Path) -> list[Path]:
             return [path for path in folder.iterdir() if path.name in manifest["files"]]
     except (OSError, ValueError, LookupError, AttributeError, TypeError):
         pass
-    raise UserError(
-        f"{folder} exists and is not a bundle, so it is left alone: choose another folder with -o"
-    )
+    raise UserError(f"{folder} exists and is not a bundle, so it is left alone: choose another folder with -o")
 
 
 class BundleWriter:
@@ -55,11 +53,7 @@ class BundleWriter:
 
     def add_check(self, cases: Mapping[str, Sequence[Case]]) -> Path:
         arrays = {stage: case.output for stage, (case,) in cases.items()}
-        arrays |= {
-            f"{stage}.{name}": array
-            for stage, (case,) in cases.items()
-            for name, array in case.inputs.items()
-        }
+        arrays |= {f"{stage}.{name}": array for stage, (case,) in cases.items() for name, array in case.inputs.items()}
         file = io.BytesIO()
         np.savez_compressed(file, allow_pickle=False, **arrays)
         return self.add("check.npz", file.getvalue())

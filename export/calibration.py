@@ -74,18 +74,12 @@ class Calibration:
     def _is_worth_it(self, node: onnx.NodeProto) -> bool:
         """A dense 2-D convolution, unless it is tiny or makes the heatmaps, whose peaks rounding would move."""
         view = self.view
-        if (
-            node.op_type != "Conv"
-            or view.variables(node) != [node.input[0]]
-            or attribute(node, "group", 1) != 1
-        ):
+        if node.op_type != "Conv" or view.variables(node) != [node.input[0]] or attribute(node, "group", 1) != 1:
             return False
         shape = view.constants[node.input[1]].dims
         readers = {reader.op_type for reader in view.consumers[node.output[0]]}
         is_last = not readers or bool(readers & {"Reshape", "Flatten", "Gather", "MatMul"})
-        is_plain = attribute(node, "auto_pad", b"NOTSET") == b"NOTSET" and set(
-            attribute(node, "dilations", [1])
-        ) == {1}
+        is_plain = attribute(node, "auto_pad", b"NOTSET") == b"NOTSET" and set(attribute(node, "dilations", [1])) == {1}
         return len(shape) == 4 and shape[0] >= 8 and is_plain and not is_last
 
     def _observe(self, frames: Pixels) -> None:
@@ -93,9 +87,7 @@ class Calibration:
         generator = torch.Generator().manual_seed(0)
         for start in range(0, len(frames), FRAMES_AT_ONCE):
             outputs = session.run(self.members, {PIXELS: frames[start : start + FRAMES_AT_ONCE]})
-            values = {
-                name: torch.from_numpy(output) for name, output in zip(self.members, outputs, strict=True)
-            }
+            values = {name: torch.from_numpy(output) for name, output in zip(self.members, outputs, strict=True)}
             for name, value in values.items():
                 planes = value.reshape(*value.shape[:2], -1)
                 self.low[name] = np.minimum(self.low.get(name, 0), planes.amin(2).amin(0).numpy())
@@ -108,11 +100,7 @@ class Calibration:
         """Before a sum and a ReLU, a term below minus the other's highest value gives zero however low it is."""
         view = self.view
         for node in view.nodes:
-            if (
-                node.op_type == "Add"
-                and node.output[0] in self.inside
-                and view.is_only_rectified(node.output[0])
-            ):
+            if node.op_type == "Add" and node.output[0] in self.inside and view.is_only_rectified(node.output[0]):
                 for term, other in (node.input, node.input[::-1]):
                     if len(view.consumers[term]) == 1 and self.low[term].shape == self.high[other].shape:
                         self.low[term] = np.maximum(self.low[term], -self.high[other])
@@ -122,9 +110,7 @@ class Calibration:
         height, width = self.view.constants[node.input[1]].dims[2:]
         top, left, bottom, right = attribute(node, "pads", [0] * 4)
         down, across = attribute(node, "strides", [1, 1])
-        windows = (
-            functional.pad(maps, (left, right, top, bottom)).unfold(2, height, down).unfold(3, width, across)
-        )
+        windows = functional.pad(maps, (left, right, top, bottom)).unfold(2, height, down).unfold(3, width, across)
         count, _, rows, columns = windows.shape[:4]
         chosen = torch.randperm(count * rows * columns, generator=generator)[: count * PATCHES]
         return windows[chosen // (rows * columns), :, chosen // columns % rows, chosen % columns].flatten(1)
@@ -144,8 +130,4 @@ def in_blocks(rows: Tensor) -> Tensor:
     """[rows, width] -> [blocks, rows, size], the last block filled up with zeros."""
     count = -(-rows.shape[1] // BLOCK)
     size = -(-rows.shape[1] // count)
-    return (
-        functional.pad(rows, (0, count * size - rows.shape[1]))
-        .reshape(len(rows), count, size)
-        .transpose(0, 1)
-    )
+    return functional.pad(rows, (0, count * size - rows.shape[1])).reshape(len(rows), count, size).transpose(0, 1)

@@ -72,9 +72,7 @@ class Candidate:
             if len(row) == 1 and not row[0].limit:
                 return row
             if case.maps is not None and self.precision != "int8":
-                row.append(
-                    compare_features(case.maps, maps[0], exact=exact)._replace(name=MAPS.replace("_", " "))
-                )
+                row.append(compare_features(case.maps, maps[0], exact=exact)._replace(name=MAPS.replace("_", " ")))
             rows.append(row)
         values = (np.max if exact else np.mean)([[measure.value for measure in row] for row in rows], axis=0)
         return [measure._replace(value=float(value)) for measure, value in zip(rows[0], values, strict=True)]
@@ -86,18 +84,14 @@ class Candidate:
         return float(np.diff(moments).min())
 
 
-def exact_graph(
-    spec: Spec, stage: Stage, module: nn.Module, example: Case, cases: Sequence[Case]
-) -> Candidate:
+def exact_graph(spec: Spec, stage: Stage, module: nn.Module, example: Case, cases: Sequence[Case]) -> Candidate:
     log.info("Exporting the stage %s", stage.name)
     model = trace(stage, module, [torch.from_numpy(example.inputs[name]) for name in stage.inputs])
     candidate = Candidate(spec, stage, "fp32", "cpu", model)
     try:
         candidate.measures = candidate.measure(cases)
     except Exception as error:  # ONNX Runtime's types have no common base.
-        raise UserError(
-            f"the graph of the stage {stage.name!r} does not run at every length: {error}"
-        ) from error
+        raise UserError(f"the graph of the stage {stage.name!r} does not run at every length: {error}") from error
     if not candidate.passes:
         raise UserError(
             f"the fp32 graph of {stage.name!r} differs from PyTorch: {', '.join(map(str, candidate.measures))}"
@@ -135,9 +129,7 @@ def integer_graph(
     if tuning and excess(best, tuning) > AIM:
         log.info("Finding the layers of %s that must stay in float", exact.stage.name)
         segments = [part.tolist() for part in np.array_split(np.array(layers), min(SEGMENTS, len(layers)))]
-        harm = [
-            excess(built([name for name in layers if name not in part]), tuning[:2]) ** 2 for part in segments
-        ]
+        harm = [excess(built([name for name in layers if name not in part]), tuning[:2]) ** 2 for part in segments]
         in_float: list[str] = []
         for at in sorted(range(len(segments)), key=lambda at: -harm[at] / share(segments[at])):
             if share([*in_float, *segments[at]]) <= MOST_IN_FLOAT:

@@ -53,9 +53,7 @@ class ClipSample:
             unique[second:],
         )
         if not self._held_out:
-            raise UserError(
-                f"{data} has one clip, and INT8 needs some to calibrate on and others to be checked on"
-            )
+            raise UserError(f"{data} has one clip, and INT8 needs some to calibrate on and others to be checked on")
 
     def calibration_frames(self) -> Pixels:
         each = -(-CALIBRATION_FRAMES // len(self._calibration))

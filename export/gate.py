@@ -98,9 +98,7 @@ class Gate:
         for clip, expected in zip(self.clips, self._expected, strict=True):
             actual = chain.read(clip)
             errors += scoring.tally([expected.words], [actual.words], scoring.EDIT_COSTS).errors
-            variations.append(
-                agreement.total_variation(expected.log_probs, actual.log_probs, has_blank=has_blank)
-            )
+            variations.append(agreement.total_variation(expected.log_probs, actual.log_probs, has_blank=has_blank))
             if stop_early and self._max_drift < 1 and errors > self._max_drift * self._glosses:
                 break
         steps = np.concatenate(variations)

@@ -34,9 +34,7 @@ class GraphView:
         """Whether scaling a channel of a node's inputs only scales that channel of its output."""
         if node.op_type == "Resize":
             return attribute(node, "mode", b"nearest") == b"nearest" and len(self.variables(node)) == 1
-        return node.op_type in ("Relu", "MaxPool") or (
-            node.op_type == "Add" and len(self.variables(node)) == 2
-        )
+        return node.op_type in ("Relu", "MaxPool") or (node.op_type == "Add" and len(self.variables(node)) == 2)
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
@@ -65,7 +63,7 @@ class GraphWriter:
         changed.input[:] = list(inputs)
         changed.output[0] = output or node.output[0]
         self._nodes.append(changed)
-        return changed.output[0]
+        return str(changed.output[0])
 
     def finish(self, outputs: Sequence[onnx.ValueInfoProto] | None = None) -> onnx.ModelProto:
         """The new graph, without whatever its outputs do not need."""

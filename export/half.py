@@ -24,9 +24,7 @@ def to_fp16(model: onnx.ModelProto, stage: Stage) -> onnx.ModelProto:
     def half(name: str) -> str:
         if name not in halves:
             if name in view.constants:
-                halves[name] = writer.constant(
-                    np.clip(view.array(name), -LARGEST, LARGEST).astype(np.float16)
-                )
+                halves[name] = writer.constant(np.clip(view.array(name), -LARGEST, LARGEST).astype(np.float16))
             else:
                 halves[name] = writer.add("Cast", [name], to=onnx.TensorProto.FLOAT16)
         return halves[name]

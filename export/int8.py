@@ -61,9 +61,7 @@ class Quantizer:
             """The tensor with its channels equalised."""
             if name not in scaled:
                 stretch = self._stretch[name]
-                scaled[name] = (
-                    name if (stretch == 1).all() else writer.add("Mul", [name, per_channel(1 / stretch)])
-                )
+                scaled[name] = name if (stretch == 1).all() else writer.add("Mul", [name, per_channel(1 / stretch)])
             return scaled[name]
 
         def rounded(name: str) -> str:
@@ -98,9 +96,7 @@ class Quantizer:
             # The runtime fuses a layer only if its result is quantised at once, a ReLU aside.
             is_stored = self._target == "cpu" and output in integer and not view.is_only_rectified(output)
             restored = rounded(output) if is_stored else scaled[output]
-            writer.add(
-                "Mul", [restored, per_channel(self._stretch[output])], output
-            )  # dropped if nothing reads it
+            writer.add("Mul", [restored, per_channel(self._stretch[output])], output)  # dropped if nothing reads it
         return writer.finish()
 
     def _channel_scales(self) -> dict[str, Array]:
@@ -133,11 +129,7 @@ class Quantizer:
 
     def _levels(self, name: str) -> Levels:
         for node in self._view.nodes:  # A pool or resize passes integers through only if both sides agree.
-            if (
-                node.output[0] == name
-                and name in self.calibration.inside
-                and node.op_type in ("MaxPool", "Resize")
-            ):
+            if node.output[0] == name and name in self.calibration.inside and node.op_type in ("MaxPool", "Resize"):
                 return self._levels(node.input[0])
         low = float((self.calibration.low[name] / self._stretch[name]).min())
         high = max(float((self.calibration.high[name] / self._stretch[name]).max()), 1e-8)

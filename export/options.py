@@ -49,6 +49,4 @@ class ExportOptions:
         if has_stride and all(stage.output != KEYPOINTS for stage in spec.stages):
             raise UserError("this model has no pose stage: leave out --pose-stride")
         if (has_stride or self.precision == "int8") and self.clips is None and self.is_bounded:
-            raise UserError(
-                "INT8 and a pose stride can change the glosses, so they need --clips to be checked on"
-            )
+            raise UserError("INT8 and a pose stride can change the glosses, so they need --clips to be checked on")

@@ -36,13 +36,9 @@ def export_checkpoint(
 ) -> Bundle:
     model = load_any_model(path, vocabulary)
     if pose is None:
-        return export_stages(
-            model.stages, model.spec, options, Origin(name=path.name, sha256=content_hash(path))
-        )
+        return export_stages(model.stages, model.spec, options, Origin(name=path.name, sha256=content_hash(path)))
     if options.clips is None and options.is_bounded:
-        raise UserError(
-            "another pose network can change the glosses, so --pose needs --clips to be checked on"
-        )
+        raise UserError("another pose network can change the glosses, so --pose needs --clips to be checked on")
     return export_stages(with_pose(model, load_pose(pose)).stages, model.spec, options, original=model.stages)
 
 
@@ -56,9 +52,7 @@ def export_stages(
     """The glosses are held to those of `original`, where that is not `stages` itself."""
     options.check(spec)
     if set(stages.keys()) != {stage.name for stage in spec.stages}:
-        raise UserError(
-            f"the spec has the stages {[stage.name for stage in spec.stages]}, not {list(stages.keys())}"
-        )
+        raise UserError(f"the spec has the stages {[stage.name for stage in spec.stages]}, not {list(stages.keys())}")
     earlier_files(options.output)
     if options.tensorrt:
         tensorrt_build.library().platform()
@@ -72,16 +66,12 @@ def export_stages(
         gate = Gate(spec, TorchEngine(original or stages), sample.held_out(), options.max_drift)
     traced, drawn = reference.traced(), reference.drawn()
     exact = {
-        stage.name: candidates.exact_graph(
-            spec, stage, stages[stage.name], traced[stage.name][0], drawn[stage.name]
-        )
+        stage.name: candidates.exact_graph(spec, stage, stages[stage.name], traced[stage.name][0], drawn[stage.name])
         for stage in spec.stages
     }
     lossy = _integer_graphs(exact, reference, sample, gate, options) if options.tries_int8 else {}
     allowed = {name: _allowed(graph, lossy.get(name), drawn[name], options) for name, graph in exact.items()}
-    searches = (
-        options.precision == "auto" and gate and any(stage.output == KEYPOINTS for stage in spec.stages)
-    )
+    searches = options.precision == "auto" and gate and any(stage.output == KEYPOINTS for stage in spec.stages)
     strides = [options.pose_stride] if options.pose_stride else search.SEARCHED_STRIDES if searches else [1]
     settings = {target: search.choose(allowed, strides, target, traced, gate)}
     if "cpu" not in settings:  # A bundle always runs on a CPU.
@@ -113,8 +103,7 @@ def _integer_graphs(
     for name, graph in exact.items():
         if graph.stage.inputs == (PIXELS,):
             tune, judge = (
-                [reference.case(graph.stage, {PIXELS: each}) for each in clips]
-                for clips in (tuning, held_out)
+                [reference.case(graph.stage, {PIXELS: each}) for each in clips] for clips in (tuning, held_out)
             )
             graphs[name] = candidates.integer_graph(graph, options.chosen_target, frames, tune, judge)
     if options.precision == "int8" and not any(graphs.values()):
@@ -127,11 +116,7 @@ def _allowed(
 ) -> list[Candidate]:
     """A stage's graphs among which the search may choose. One that was asked for by name has no alternative."""
     graphs = [integer] if integer else []
-    if (
-        options.chosen_target == "gpu"
-        and options.precision != "fp32"
-        and not (integer and options.precision == "int8")
-    ):
+    if options.chosen_target == "gpu" and options.precision != "fp32" and not (integer and options.precision == "int8"):
         graphs.append(candidates.half_graph(exact, drawn))
     kept = []
     for graph in graphs:
@@ -174,12 +159,8 @@ def _write(
                     library = tensorrt_build.library()
                     engine_name = library.engine_name(graph.stage, spec, writer.files[path.name])
                     writer.add(engine_name, library.build(path, graph.stage, spec), tagged=False)
-            variants[target] = Variant(
-                graphs=graphs, pose_stride=setting.pose_stride, end_to_end=setting.end_to_end
-            )
+            variants[target] = Variant(graphs=graphs, pose_stride=setting.pose_stride, end_to_end=setting.end_to_end)
         check = writer.add_check(stored).name
         facts = {"checkpoint": origin, "check": check, "max_drift": options.max_drift}
-        writer.commit(
-            Manifest.model_validate({"spec": spec, "files": writer.files, "variants": variants, **facts})
-        )
+        writer.commit(Manifest.model_validate({"spec": spec, "files": writer.files, "variants": variants, **facts}))
     return Bundle(options.output)

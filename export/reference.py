@@ -46,12 +46,12 @@ class Reference:
             or (stage.output == KEYPOINTS and output.shape[2:] != (3,))
         ):
             raise UserError(
-                f"the stage {stage.name!r} gave {list(output.shape)} for {count} frames, or values that are not finite"
+                f"the stage {stage.name!r} gave {list(output.shape)} for {count} frames, or non-finite values"
             )
         return Case(inputs, output, maps)
 
     def cases(self, pixels: Pixels, head_lengths: Sequence[int]) -> dict[str, list[Case]]:
-        """Each per-frame stage on `pixels`, and the head on their features, held for long enough to fill each length."""
+        """Each per-frame stage on `pixels`, and the head on their features, stretched to each length."""
         tensors: dict[str, Array] = {PIXELS: pixels}
         cases = {}
         for stage in self.spec.frame_stages:
@@ -59,9 +59,7 @@ class Reference:
             tensors[stage.output] = cases[stage.name][0].output
         head = self.spec.head
         rows = [np.array(self.spec.padded_rows(length)) * len(pixels) // length for length in head_lengths]
-        return cases | {
-            head.name: [self.case(head, {name: tensors[name][at] for name in head.inputs}) for at in rows]
-        }
+        return cases | {head.name: [self.case(head, {name: tensors[name][at] for name in head.inputs}) for at in rows]}
 
     def traced(self) -> dict[str, list[Case]]:
         return self.cases(model_frames(self.spec.view, TRACED_FRAMES), [TRACED_HEAD_FRAMES])

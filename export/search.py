@@ -64,9 +64,7 @@ def choose(
         objections = gate.objections(result)
         if not objections:
             figures = f"drift {result.drift:.3g}, total variation {result.total_variation:.2g}"
-            log.info(
-                "Chose %s, the fastest that passes: %s over %d glosses", setting, figures, result.glosses
-            )
+            log.info("Chose %s, the fastest that passes: %s over %d glosses", setting, figures, result.glosses)
             return Setting(setting.graphs, setting.pose_stride, result)
         log.info("Tried %s: %s", setting, ", ".join(objections))
     raise UserError(

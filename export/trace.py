@@ -4,6 +4,7 @@ import copy
 import logging
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import onnx
 import onnx.compose
@@ -30,9 +31,7 @@ def trace(stage: Stage, module: nn.Module, examples: Sequence[Tensor]) -> onnx.M
             return _export(_WithMaps(module), examples, stage.inputs, [stage.output, MAPS])
         return _export(module, examples, stage.inputs, [stage.output])
     except torch.onnx.OnnxExporterError as error:
-        raise UserError(
-            f"PyTorch cannot export the stage {stage.name!r}: {error.__cause__ or error}"
-        ) from error
+        raise UserError(f"PyTorch cannot export the stage {stage.name!r}: {error.__cause__ or error}") from error
 
 
 def _export(
@@ -57,7 +56,8 @@ def _export(
     for value in graph.input:
         value.type.tensor_type.shape.dim[0].dim_param = "frames"
     # The exporter notes source paths of this machine on every node.
-    for item in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    annotated: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for item in annotated:
         del item.metadata_props[:]
     del graph.value_info[:]
     return model
@@ -113,9 +113,7 @@ class _FlatPool(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel, stride, padding, dilation = self.sizes
-        pooled: Tensor = functional.max_pool2d(
-            x.unsqueeze(-2), kernel, stride, padding, dilation, self.ceil_mode
-        )
+        pooled: Tensor = functional.max_pool2d(x.unsqueeze(-2), kernel, stride, padding, dilation, self.ceil_mode)
         return pooled.squeeze(-2)
 
 
@@ -132,17 +130,13 @@ class _OnnxLstm(nn.Module):
         def gathered(kind: str, layer: int) -> Tensor:
             """Both directions, with the gates reordered from PyTorch's i, f, c, o to ONNX's i, o, f, c."""
             zeros = torch.zeros(4 * self.hidden)
-            gates = [
-                getattr(lstm, f"{kind}_l{layer}{suffix}", zeros).detach().chunk(4) for suffix in self.suffixes
-            ]
+            gates = [getattr(lstm, f"{kind}_l{layer}{suffix}", zeros).detach().chunk(4) for suffix in self.suffixes]
             return torch.stack([torch.cat([i, o, f, c]) for i, f, c, o in gates])
 
         for layer in range(self.layers):
             self.register_buffer(f"w{layer}", gathered("weight_ih", layer))
             self.register_buffer(f"r{layer}", gathered("weight_hh", layer))
-            self.register_buffer(
-                f"b{layer}", torch.cat([gathered("bias_ih", layer), gathered("bias_hh", layer)], 1)
-            )
+            self.register_buffer(f"b{layer}", torch.cat([gathered("bias_ih", layer), gathered("bias_hh", layer)], 1))
 
     def forward(self, x: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         batch_axis = 1 if x.ndim == 2 else 0 if self.batch_first else None

@@ -46,9 +46,7 @@ def compare(spec: Spec, stage: Stage, expected: Array, actual: Array, *, exact: 
 
 def compare_features(expected: Array, actual: Array, *, exact: bool) -> Measure:
     if exact:
-        return Measure(
-            "relative", float(np.abs(actual - expected).max() / (np.abs(expected).max() or 1)), EXACT
-        )
+        return Measure("relative", float(np.abs(actual - expected).max() / (np.abs(expected).max() or 1)), EXACT)
     # The frames of a clip differ only in the signing, so that difference is the signal to hold the error against.
     motion = np.linalg.norm(expected - expected.mean(axis=0))
     return Measure("error/motion", float(np.linalg.norm(actual - expected) / (motion or 1)), FEATURE_ERROR)

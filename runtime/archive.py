@@ -25,22 +25,17 @@ def expand(paths: Sequence[Path]) -> list[Path]:
 class OutputFolder:
     """Outputs mirror the videos' folders, from where those part. A ledger notes what was written, and from what."""
 
-    def __init__(
-        self, folder: Path, format: str, model: str, inputs: Sequence[Path], videos: Sequence[Path]
-    ) -> None:
+    def __init__(self, folder: Path, format: str, model: str, inputs: Sequence[Path], videos: Sequence[Path]) -> None:
         self._folder, self._format, self._model = folder, format, model
         absolute = {path: Path(os.path.abspath(path)) for path in (*inputs, *videos)}  # noqa: PTH100
         given = set(videos)
-        root = os.path.commonpath(
-            [absolute[path].parent if path in given else absolute[path] for path in inputs]
-        )
+        root = os.path.commonpath([absolute[path].parent if path in given else absolute[path] for path in inputs])
         relative = {video: absolute[video].relative_to(root) for video in videos}
         stems = {video: path if video.is_dir() else path.with_suffix("") for video, path in relative.items()}
         uses = Counter(str(stem).casefold() for stem in stems.values())
         self._sources = absolute
         self._paths = {
-            video: folder
-            / f"{stem if uses[str(stem).casefold()] == 1 else relative[video]}{SUFFIXES[format]}"
+            video: folder / f"{stem if uses[str(stem).casefold()] == 1 else relative[video]}{SUFFIXES[format]}"
             for video, stem in stems.items()
         }
 

@@ -115,9 +115,7 @@ class Bundle:
     def variant(self, target: Target) -> Variant:
         """A bundle with no GPU graphs runs its CPU ones there, unless they are in the CPU's form of INT8."""
         variants = self.manifest.variants
-        if target not in variants and any(
-            graph.precision == "int8" for graph in variants["cpu"].graphs.values()
-        ):
+        if target not in variants and any(graph.precision == "int8" for graph in variants["cpu"].graphs.values()):
             raise UserError("the bundle's INT8 graphs are for a CPU: export again with --target gpu")
         return variants.get(target, variants["cpu"])
 
@@ -156,6 +154,4 @@ def check_format(path: Path, data: object, newest: int) -> None:
     if not isinstance(version, int) or version < 1:
         raise UserError(f"{path} is damaged, or not slrdeploy's: it has no format version")
     if version > newest:
-        raise UserError(
-            f"{path} has format {version}, and this slrdeploy reads up to {newest}: upgrade slrdeploy"
-        )
+        raise UserError(f"{path} has format {version}, and this slrdeploy reads up to {newest}: upgrade slrdeploy")

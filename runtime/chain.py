@@ -97,9 +97,7 @@ class Chain:
             tensors = {PIXELS: self.engine.upload(PIXELS, pixels)}
             for stage in self.spec.frame_stages:
                 if stage.output == KEYPOINTS and self.pose_stride > 1:
-                    tensors[KEYPOINTS] = self.engine.upload(
-                        KEYPOINTS, self._key_frames(stage, pixels, carried)
-                    )
+                    tensors[KEYPOINTS] = self.engine.upload(KEYPOINTS, self._key_frames(stage, pixels, carried))
                 else:
                     tensors[stage.output] = self._run(stage, tensors)
             return {name: self._download(name, tensors[name]) for name in self._kept}
@@ -108,9 +106,7 @@ class Chain:
         """Log-probabilities, [steps, classes]. An isolated model has one step."""
         spec, rows = self.spec, self.spec.padded_rows(len(features))
         with self._turn:
-            tensors = {
-                name: self.engine.upload(name, features.tensors[name][rows]) for name in spec.head.inputs
-            }
+            tensors = {name: self.engine.upload(name, features.tensors[name][rows]) for name in spec.head.inputs}
             return self._download(spec.head.output, self._run(spec.head, tensors))
 
     def _key_frames(self, stage: Stage, pixels: Pixels, carried: Array | None) -> Array:

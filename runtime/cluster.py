@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from slrdeploy.runtime.batch import attempt
 from slrdeploy.runtime.engine import usable_cores
@@ -29,9 +30,7 @@ class RecognizerActor:
     def recognize(self, video: str, fps: float | None) -> Result | UserError:
         recognizer = self._recognizer
         return (
-            recognizer
-            if isinstance(recognizer, UserError)
-            else attempt(lambda v: recognizer.recognize(v, fps), video)
+            recognizer if isinstance(recognizer, UserError) else attempt(lambda v: recognizer.recognize(v, fps), video)
         )
 
 
@@ -45,18 +44,17 @@ def on_ray(
     """Outcomes in the videos' order. Every node must see the model and the videos at the same absolute paths."""
     require("ray", "ray")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if (
-        address == LOCAL
-    ):  # Ray's ports run any code that they are sent, so they stay on loopback, behind a token.
+    if address == LOCAL:  # Ray's ports run any code that they are sent, so they stay on loopback, behind a token.
         os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
         os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     import ray
 
-    local = {"num_cpus": usable_cores(), "include_dashboard": False, "object_store_memory": 200 << 20}
+    local: dict[str, Any] = {"num_cpus": usable_cores(), "include_dashboard": False, "object_store_memory": 200 << 20}
     try:
-        ray.init(
-            address, log_to_driver=False, logging_level=logging.ERROR, **(local if address == LOCAL else {})
-        )
+        # Even with its dashboard and statistics off, Ray starts a usage process that asks cloud providers'
+        # metadata addresses where it is running. No setting prevents that, and nothing here needs the process.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **(local if address == LOCAL else {}))
     except (ConnectionError, ValueError) as error:
         raise UserError(f"cannot reach Ray at {address}: {error}") from error
     try:
@@ -70,21 +68,15 @@ def _start_actors(ray: Any, load: Callable[[], Recognizer], workers: int | None,
     gpus, cpus = (int(sum(node.get(kind, 0) for node in nodes)) for kind in ("GPU", "CPU"))
     if not cpus:
         raise UserError("the Ray cluster has no running node with CPUs")
-    cores = int(
-        min(CORES_PER_ACTOR, max(cpus // (workers or gpus or 1), 1), *(node["CPU"] for node in nodes))
-    )
+    cores = int(min(CORES_PER_ACTOR, max(cpus // (workers or gpus or 1), 1), *(node["CPU"] for node in nodes)))
     room = gpus or sum(int(node["CPU"]) // cores for node in nodes)
     count = max(min(workers or room, room, videos), 1)
     log.info("Ray: %d workers, each with %d cores%s", count, cores, " and a GPU" * bool(gpus))
-    actor = ray.remote(
-        num_cpus=0 if gpus else cores, num_gpus=int(gpus > 0), max_restarts=-1, max_task_retries=RETRIES
-    )
+    actor = ray.remote(num_cpus=0 if gpus else cores, num_gpus=int(gpus > 0), max_restarts=-1, max_task_retries=RETRIES)
     return [actor(RecognizerActor).remote(load, cores) for _ in range(count)]
 
 
-def _dispatch(
-    ray: Any, idle: list[Any], videos: Sequence[Path], fps: float | None
-) -> Iterator[Result | UserError]:
+def _dispatch(ray: Any, idle: list[Any], videos: Sequence[Path], fps: float | None) -> Iterator[Result | UserError]:
     running: dict[Any, tuple[int, Any]] = {}
     finished: dict[int, Result | UserError] = {}
     started = 0

@@ -29,17 +29,13 @@ def greedy(log_probs: Array) -> Labels:
     return _collapse(log_probs.argmax(axis=1).tolist())
 
 
-def beam_search(
-    log_probs: Array, width: int = 10, *, candidates: int = 10, floor: float = 1e-3
-) -> list[Hypothesis]:
+def beam_search(log_probs: Array, width: int = 10, *, candidates: int = 10, floor: float = 1e-3) -> list[Hypothesis]:
     """The most probable label sequences, best first, each summed over its alignments.
 
     A step considers the blank and its `candidates` likeliest labels that reach `floor` times the best
     class's probability. A prefix whose probability falls under `floor` squared times the best one's is dropped.
     """
-    beams: list[tuple[Labels, float, float]] = [
-        ((), 1.0, 0.0)
-    ]  # prefix, ending in a blank, ending in a label
+    beams: list[tuple[Labels, float, float]] = [((), 1.0, 0.0)]  # prefix, ending in a blank, ending in a label
     log_scale, idle = 0.0, False
     for peak, blank, labels in _steps(log_probs, candidates, floor):
         log_scale += peak

@@ -40,9 +40,7 @@ def search(frame: Frame, *, thorough: bool) -> Face | None:
     """The largest face anywhere. The quick search skips faces under a seventh of the picture's short side."""
     picture = whole_picture(frame)
     scale = min((360 if thorough else 140) / min(picture[2:]), (1000 if thorough else 400) / max(picture[2:]))
-    image = Renderer()(
-        frame, picture, max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)
-    )
+    image = Renderer()(frame, picture, max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
     for x, y, width in _detect(image, _LENIENT if thorough else _STRICT, 1.2, 2, (20, max(image.shape))):
         if face := look_near(frame, Face(x / scale, y / scale, width / scale), 1 if thorough else 3):
             return face
@@ -63,9 +61,7 @@ def _detect(image: Pixels, kind: str, step: float, neighbours: int, sizes: tuple
     try:  # A cascade is slow to load and unsafe to share, so threads borrow one.
         cascade = _idle[kind].get_nowait()
     except queue.Empty:
-        cascade = cv2.CascadeClassifier(
-            str(Path(cv2.__file__).parent / f"data/haarcascade_frontalface_{kind}.xml")
-        )
+        cascade = cv2.CascadeClassifier(str(Path(cv2.__file__).parent / f"data/haarcascade_frontalface_{kind}.xml"))
     gray = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     found = cascade.detectMultiScale(gray, step, neighbours, 0, (sizes[0], sizes[0]), (sizes[1], sizes[1]))
     _idle[kind].put(cascade)

@@ -107,9 +107,7 @@ class _FaceFollower:
         frame, now = item.frame, item.frame.time
         self._backlog.append(item)
         if now >= self._next_look:
-            self._next_look = now + (
-                PROBE_SECONDS if now - self._sought_since < BACKLOG_SECONDS else CHECK_SECONDS
-            )
+            self._next_look = now + (PROBE_SECONDS if now - self._sought_since < BACKLOG_SECONDS else CHECK_SECONDS)
             if face := self._find(item, self._sightings[-1][0] if self._sightings else self._last_face):
                 agreeing = [seen for seen in self._sightings if seen[0].is_near(face)]
                 self._sightings, self._sought_since = [*agreeing, (face, frame.index)], now
@@ -125,9 +123,7 @@ class _FaceFollower:
         frame = item.frame
         face = (expected and faces.look_near(frame, expected)) or faces.search(frame, thorough=False)
         if face is None and frame.time >= self._next_thorough:
-            self._next_thorough = frame.time + (
-                CHECK_SECONDS if frame.time < BACKLOG_SECONDS else BACKLOG_SECONDS / 2
-            )
+            self._next_thorough = frame.time + (CHECK_SECONDS if frame.time < BACKLOG_SECONDS else BACKLOG_SECONDS / 2)
             face = faces.search(frame, thorough=True)
         return face
 
@@ -135,11 +131,7 @@ class _FaceFollower:
         self._face = Face(*map(statistics.median, zip(*(face for face, _ in self._sightings), strict=True)))
         crops = [self._crop(item, self._face.signing_space) for item in self._backlog]
         # What comes before a cut, ahead of the first sighting, shows something else.
-        cuts = (
-            at
-            for at, crop in enumerate(crops)
-            if crop.after_cut and crop.source_index <= self._sightings[0][1]
-        )
+        cuts = (at for at, crop in enumerate(crops) if crop.after_cut and crop.source_index <= self._sightings[0][1])
         first, *rest = crops[max(cuts, default=0) :]
         self._seen_at, self._seen = self._backlog[-1].frame.time, crops[-1].pixels
         self._sightings, self._strayed, self._next_look = [], False, self._seen_at + CHECK_SECONDS

@@ -24,20 +24,14 @@ def gpu() -> Gpu | None:
     except OSError:
         return None
     name, version = ctypes.create_string_buffer(256), ctypes.c_int()
-    if (
-        driver.cuInit(0)
-        or driver.cuDeviceGetName(name, 256, 0)
-        or driver.cuDriverGetVersion(ctypes.byref(version))
-    ):
+    if driver.cuInit(0) or driver.cuDeviceGetName(name, 256, 0) or driver.cuDriverGetVersion(ctypes.byref(version)):
         return None
     return Gpu(name.value.decode(), version.value)
 
 
 def require_gpu() -> Gpu:
     if (found := gpu()) is None:
-        raise BackendError(
-            "found no NVIDIA GPU with a working driver: install the driver, and check `nvidia-smi`"
-        )
+        raise BackendError("found no NVIDIA GPU with a working driver: install the driver, and check `nvidia-smi`")
     return found
 
 

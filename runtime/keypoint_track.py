@@ -47,12 +47,8 @@ class KeypointTrack:
             data[tick, 0] = points * (points[:, 2:] >= CONFIDENT)
         with closing(clip.source.frames()) as frames:
             picture = whole_picture(next(frames))
-        component = PoseHeaderComponent(
-            "stamf27", list(skeleton.NAMES), list(skeleton.BONES), [(90, 230, 90)], "XYC"
-        )
-        header = PoseHeader(
-            0.2, PoseHeaderDimensions(round(picture.width), round(picture.height)), [component]
-        )
+        component = PoseHeaderComponent("stamf27", list(skeleton.NAMES), list(skeleton.BONES), [(90, 230, 90)], "XYC")
+        header = PoseHeader(0.2, PoseHeaderDimensions(round(picture.width), round(picture.height)), [component])
         file = io.BytesIO()
         Pose(header, NumPyPoseBody(clip.rate, data[..., :2], np.minimum(data[..., 2], 1))).write(file)
         return file.getvalue()

@@ -1,6 +1,7 @@
 """Recognition while the signing goes on, with a bounded delay."""
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -13,7 +14,7 @@ from slrdeploy.runtime.chain import Features, chunked
 from slrdeploy.runtime.clip import Clip
 from slrdeploy.runtime.engine import CHUNK
 from slrdeploy.runtime.errors import UserError
-from slrdeploy.runtime.framing import Crop
+from slrdeploy.runtime.framing import ABSENT_SECONDS, Crop
 from slrdeploy.runtime.live_sources import LiveSource
 from slrdeploy.runtime.result import Gloss
 from slrdeploy.runtime.windows import HeadReader, scenes
@@ -41,6 +42,7 @@ class LiveStream:
         self._show = provisional or (lambda glosses: None)
         self._arrived: queue.Queue[tuple[Crop, float] | Exception | None] = queue.Queue(10 * CHUNK)
         self._stopped = threading.Event()
+        self._ended = False
         self._failure: Exception | None = None
         self._glosses = self._run()
 
@@ -57,10 +59,11 @@ class LiveStream:
     def _run(self) -> Iterator[Gloss]:
         threading.Thread(target=self._capture, name="slrdeploy-capture", daemon=True).start()
         try:
-            parts = self._reader.chain.features(chunk for batch in self._rounds() for chunk in chunked(batch))
-            for scene in scenes(parts, split_at_cuts=True):
-                isolated = self._reader.spec.task == "isolated"
-                yield from self._reader.read_scene(scene) if isolated else self._agreed(scene)
+            while not self._ended:
+                parts = self._reader.chain.features(chunk for batch in self._rounds() for chunk in chunked(batch))
+                for scene in scenes(parts, split_at_cuts=True):
+                    isolated = self._reader.spec.task == "isolated"
+                    yield from self._reader.read_scene(scene) if isolated else self._agreed(scene)
         finally:
             self.stop()
         if self.skipped:
@@ -89,51 +92,46 @@ class LiveStream:
             post(error)
 
     def _rounds(self) -> Iterator[list[Crop]]:
-        """All that has arrived since the last round, thinned out if it has waited too long."""
-        least = max(round(ROUND_SECONDS * self.clip.rate), 1)
-        frame_cost, ended = 0.0, False
-        while not ended:
-            batch, due, ended = self._collect(least)
-            started = time.monotonic()
-            if (
-                batch
-                and not self._source.can_wait
-                and started - due + frame_cost * len(batch) > MAX_LAG_SECONDS
-            ):
+        """All that has arrived since the last round, thinned out if it has waited too long, until the signer leaves."""
+        frame_cost, seen_until = 0.0, math.inf
+        while not self._ended:
+            batch, due = self._collect(seen_until)
+            if not batch:
+                return
+            started, seen_until = time.monotonic(), batch[-1].ticks.stop / self.clip.rate
+            if not self._source.can_wait and started - due + frame_cost * len(batch) > MAX_LAG_SECONDS:
                 batch = self._thin(batch, max(int(MAX_LAG_SECONDS / 2 / max(frame_cost, 1e-4)), 1))
-            if batch:
-                yield batch
-                frame_cost = (time.monotonic() - started) / len(batch)
+            yield batch
+            frame_cost = (time.monotonic() - started) / len(batch)
 
-    def _collect(self, least: int) -> tuple[list[Crop], float, bool]:
-        """Crops, when the first of them was due, and whether the input has ended."""
+    def _collect(self, seen_until: float) -> tuple[list[Crop], float]:
+        """Crops, and when the first of them was due. There are none if the input has ended or the signer has left."""
         batch: list[Crop] = []
         due, position, heard_at = 0.0, self.clip.duration, time.monotonic()
         while not self._stopped.is_set():
-            enough = bool(batch) and batch[-1].ticks.stop - batch[0].ticks.start >= least
+            enough = bool(batch) and batch[-1].ticks.stop - batch[0].ticks.start >= ROUND_SECONDS * self.clip.rate
             # Only what is overdue is taken beyond a round's worth, so a recording reads the same on any machine.
             if enough and (self._source.can_wait or self._arrived.empty() or due > time.monotonic()):
-                return batch, due, False
+                return batch, due
             try:
                 entry = self._arrived.get(timeout=0.1)
             except queue.Empty:
+                if not self._source.can_wait and (batch or self.clip.duration > seen_until + ABSENT_SECONDS):
+                    return batch, due
                 if self.clip.duration != position:
                     position, heard_at = self.clip.duration, time.monotonic()
                 elif self._source.can_stall and time.monotonic() - heard_at > live_sources.STALL_SECONDS:
                     silence = live_sources.STALL_SECONDS
-                    self._failure = UserError(
-                        f"{self._source.name}: stalled, with no frame for {silence:g} s"
-                    )
+                    self._failure = UserError(f"{self._source.name}: stalled, with no frame for {silence:g} s")
                     break
-                if batch:
-                    return batch, due, False
                 continue
             if not isinstance(entry, tuple):
                 self._failure = entry
                 break
             due = due if batch else entry[1]
             batch.append(entry[0])
-        return batch, due, True
+        self._ended = True
+        return batch, due
 
     def _thin(self, batch: list[Crop], keep: int) -> list[Crop]:
         """About `keep` of the crops, each standing in for its neighbours, so that time runs on as before."""

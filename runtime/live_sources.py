@@ -67,9 +67,7 @@ def open_live(source: LiveInput, fps: float | None, model_fps: float) -> LiveSou
         video = open_video(source, fps, model_fps)
         return LiveSource(video.name, video.frames, can_wait=True)
     rate = check_fps(fps)
-    return LiveSource(
-        "the frames", lambda: array_frames(source, rate, "the frames"), isinstance(source, Sized)
-    )
+    return LiveSource("the frames", lambda: array_frames(source, rate, "the frames"), isinstance(source, Sized))
 
 
 def _camera(number: int) -> Generator[Frame]:
@@ -96,9 +94,7 @@ def _demuxed(address: str, name: str) -> Generator[Frame]:
     started = False
     try:
         target = "pipe:0" if address == "-" else address
-        with av.open(
-            target, options=options, metadata_errors="replace", timeout=2 * STALL_SECONDS
-        ) as container:
+        with av.open(target, options=options, metadata_errors="replace", timeout=2 * STALL_SECONDS) as container:
             stream = video_stream(container, name)
             for frame in decode(container.demux(stream), stream, name, strict=False):
                 started = True

@@ -51,15 +51,11 @@ def write_overlay(path: Path, clip: Clip, result: Result, track: KeypointTrack, 
                 image = render(item.frame, picture, size[0], size[1])
                 if box := track.boxes.get(tick):
                     corner, opposite = np.array([box[:2], np.add(box[:2], box[2:])]) * scale
-                    cv2.rectangle(
-                        image, corner.astype(int).tolist(), opposite.astype(int).tolist(), (255, 235, 60), 2
-                    )
+                    cv2.rectangle(image, corner.astype(int).tolist(), opposite.astype(int).tolist(), (255, 235, 60), 2)
                 if tick in track.points:
                     draw_skeleton(image, track.points[tick] * (*scale, 1))
                 count = bisect.bisect_right(starts, (tick + 0.5) / clip.rate)
-                lettering.draw(
-                    image, [gloss.text for gloss in result.glosses[max(count - SHOWN_GLOSSES, 0) : count]]
-                )
+                lettering.draw(image, [gloss.text for gloss in result.glosses[max(count - SHOWN_GLOSSES, 0) : count]])
                 append(image)
 
 

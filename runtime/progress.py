@@ -11,7 +11,5 @@ def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(
-        console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
-    ) as bar:
+    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
         yield from bar.track(items, total, description=description)

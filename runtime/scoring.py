@@ -13,9 +13,7 @@ SCLITE_COSTS = (4, 3)
 EDIT_COSTS = (1, 1)
 
 
-def align(
-    reference: Sequence[str], hypothesis: Sequence[str], costs: tuple[int, int] = SCLITE_COSTS
-) -> list[Pair]:
+def align(reference: Sequence[str], hypothesis: Sequence[str], costs: tuple[int, int] = SCLITE_COSTS) -> list[Pair]:
     swap, gap = costs
     words = np.array(hypothesis, dtype=object)
     ramp = gap * np.arange(len(hypothesis) + 1, dtype=np.int32)

@@ -42,11 +42,11 @@ class View(Record):
     """How video becomes frames: a box is scaled to `resize` square, and the model sees its middle `crop`."""
 
     framing: Literal["face", "center", "stretch"] = "face"
-    resize: int = Field(256, ge=32, le=1024)
-    crop: int = Field(224, ge=32, le=1024)
+    resize: int = Field(default=256, ge=32, le=1024)
+    crop: int = Field(default=224, ge=32, le=1024)
     interpolation: Literal["bilinear", "lanczos"] = "bilinear"
-    fps: float = Field(25, ge=1, le=120)
-    frames: int | None = Field(None, ge=1, le=512)
+    fps: float = Field(default=25, ge=1, le=120)
+    frames: int | None = Field(default=None, ge=1, le=512)
     """If set, a clip is this many evenly spaced frames, whatever `fps` says."""
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
@@ -72,14 +72,14 @@ class Spec(Record):
     """Glosses in class order. A continuous head has the CTC blank as class 0, before these."""
     stages: tuple[Stage, ...] = Field(min_length=2, max_length=16)
     view: View = Field(default_factory=View)
-    stride: int = Field(1, ge=1, le=64)
+    stride: int = Field(default=1, ge=1, le=64)
     """Frames for each step of a continuous head."""
-    padding: int = Field(0, ge=0, le=256)
+    padding: int = Field(default=0, ge=0, le=256)
     """Copies of the first and last frame that the head needs at each end, around whole strides."""
     merge_repeats: bool = False
     """Merge equal neighbours after decoding, even where a blank separates them."""
-    typical_seconds: float = Field(4, ge=0.01, le=3600)
-    longest_seconds: float = Field(12, ge=0.01, le=3600)
+    typical_seconds: float = Field(default=4, ge=0.01, le=3600)
+    longest_seconds: float = Field(default=12, ge=0.01, le=3600)
     """The median and the longest training clip. They size the windows over longer video."""
     provenance: Literal["trained", "synthetic", "untrained"] = "trained"
 

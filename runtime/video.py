@@ -25,7 +25,26 @@ MAX_GAP_SECONDS = 600
 
 VIDEO_SUFFIXES = frozenset(
     f".{suffix}"
-    for suffix in ["3gp", "avi", "flv", "gif", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "mxf", "ogv", "ts", "webm", "wmv", "y4m"]
+    for suffix in [
+        "3gp",
+        "avi",
+        "flv",
+        "gif",
+        "m2ts",
+        "m4v",
+        "mkv",
+        "mov",
+        "mp4",
+        "mpeg",
+        "mpg",
+        "mts",
+        "mxf",
+        "ogv",
+        "ts",
+        "webm",
+        "wmv",
+        "y4m",
+    ]
 )
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 # Playlists (hls, dash, concat) are absent on purpose: they would open other files or the network.
@@ -43,7 +62,8 @@ class Frame:
 
 
 class Source(Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def frames(self) -> Generator[Frame]: ...
 
@@ -156,9 +176,7 @@ class VideoFile:
     def duration(self) -> float:
         with self._open() as (container, stream):
             packets = (packet for packet in self._packets(container, stream) if not packet.is_discard)
-            stamps = [
-                packet.pts if packet.pts is not None else packet.dts for packet in packets if packet.size
-            ]
+            stamps = [packet.pts if packet.pts is not None else packet.dts for packet in packets if packet.size]
             known = [stamp for stamp in stamps if stamp is not None]
             if len(known) < max(len(stamps), 2) or not stream.time_base or max(known) == min(known):
                 return max(len(stamps), 1) * _nominal_gap(stream)
@@ -192,6 +210,11 @@ class VideoFile:
                     raise UserError(f"{self.name}: the file is truncated or corrupt at frame {count}")
                 count += packet.size > 0
                 yield packet  # type: ignore[misc]
+        if container.format.name == "gif":  # It states no length, but must end with a trailer.
+            with self._path.open("rb") as file:
+                file.seek(-1, os.SEEK_END)
+                if file.read() != b";":
+                    raise UserError(f"{self.name}: the file is truncated")
         declared = (container.duration or 0) / av.time_base
         if container.format.name == "avi":  # FFmpeg scales an AVI's duration down to the bytes present
             declared = stream.frames * _nominal_gap(stream)
@@ -241,9 +264,7 @@ def decode(
     packets: Iterable["av.Packet[VideoStream]"], stream: VideoStream, name: str, *, strict: bool
 ) -> Generator[Frame]:
     """Frames counted as decoded and timed by their stamps: headers misstate both count and rate."""
-    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)} | (
-        {"err_detect": "explode"} if strict else {}
-    )
+    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)} | ({"err_detect": "explode"} if strict else {})
     aspect = float(stream.sample_aspect_ratio or 1)
     index, time, gap, last_stamp = 0, 0.0, _nominal_gap(stream), None
     for packet in packets:

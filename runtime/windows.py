@@ -71,9 +71,7 @@ class HeadReader:
         hypotheses = ctc.beam_search(log_probs, self._beam) if self._beam > 1 else []
         glosses: list[Gloss] = []
         for span in ctc.align(log_probs, hypotheses[0].labels if hypotheses else ctc.greedy(log_probs)):
-            first, last = (
-                min(start + step * spec.stride, end) / self.rate for step in (span.start, span.end)
-            )
+            first, last = (min(start + step * spec.stride, end) / self.rate for step in (span.start, span.end))
             text = spec.vocabulary[span.label - 1]
             if spec.merge_repeats and glosses and glosses[-1].text == text:
                 glosses[-1] = replace(glosses[-1], end=last)
@@ -97,8 +95,7 @@ class HeadReader:
             twins = [
                 (abs(middle_of(gloss) - middle_of(last)), position)
                 for position, gloss in enumerate(glosses)
-                if gloss.text == last.text
-                and max(gloss.start - last.end, last.start - gloss.end) < self.shift
+                if gloss.text == last.text and max(gloss.start - last.end, last.start - gloss.end) < self.shift
             ]
             glosses = glosses[min(twins)[1] + 1 :] if twins else glosses
             glosses = [replace(g, start=max(g.start, last.end)) for g in glosses if middle_of(g) > last.end]

@@ -43,9 +43,7 @@ def as_json(result: Result) -> str:
         "text": result.text,
         "glosses": glosses,
     }
-    record["alternatives"] = [
-        {"text": a.text, "probability": round(a.probability, 4)} for a in result.alternatives
-    ]
+    record["alternatives"] = [{"text": a.text, "probability": round(a.probability, 4)} for a in result.alternatives]
     # A file name that is not UTF-8 holds surrogates, which JSON can carry only as escapes.
     return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
 
@@ -67,15 +65,11 @@ def as_srt(result: Result) -> str:
     """SRT has no escapes, so an invisible word joiner breaks up whatever a player would take for markup."""
     markup = re.compile(r"(?<=<)(?=[/A-Za-z ])|(?<=\{)|(?<=\\)|(?<=--)(?=>)")
     cues = enumerate(_cues(result, ","), 1)
-    return "".join(
-        f"{number}\n{times}\n{markup.sub(chr(0x2060), text)}\n\n" for number, (times, text) in cues
-    )
+    return "".join(f"{number}\n{times}\n{markup.sub(chr(0x2060), text)}\n\n" for number, (times, text) in cues)
 
 
 def as_vtt(result: Result) -> str:
-    return "WEBVTT\n\n" + "".join(
-        f"{times}\n{html.escape(text, False)}\n\n" for times, text in _cues(result, ".")
-    )
+    return "WEBVTT\n\n" + "".join(f"{times}\n{html.escape(text, False)}\n\n" for times, text in _cues(result, "."))
 
 
 def ctm_name(text: str) -> str:
@@ -85,9 +79,7 @@ def ctm_name(text: str) -> str:
 
 def as_ctm(result: Result) -> str:
     path = Path(result.video)
-    name = (
-        path.parent.name if path.name == "1" else path.name if path.is_dir() else path.stem
-    )  # PHOENIX: ID/1/
+    name = path.parent.name if path.name == "1" else path.name if path.is_dir() else path.stem  # PHOENIX: ID/1/
     return "".join(
         f"{ctm_name(name)} 1 {g.start:.3f} {g.end - g.start:.3f} {ctm_name(g.text)} {g.confidence:.4f}\n"
         for g in result.glosses
@@ -114,9 +106,7 @@ def as_eaf(result: Result, folder: Path) -> str:
     if video.is_file():
         link = {"MEDIA_URL": video.as_uri(), "MIME_TYPE": mimetypes.guess_type(video.name)[0] or "video/*"}
         if video.drive == folder.absolute().drive:
-            link["RELATIVE_MEDIA_URL"] = quote(
-                os.fsencode("./" + Path(os.path.relpath(video, folder)).as_posix())
-            )
+            link["RELATIVE_MEDIA_URL"] = quote(os.fsencode("./" + Path(os.path.relpath(video, folder)).as_posix()))
         add(header, "MEDIA_DESCRIPTOR", link)
     add(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(len(result.glosses))
     slots, tier = add(root, "TIME_ORDER"), add(root, "TIER", LINGUISTIC_TYPE_REF="gloss", TIER_ID="Glosses")
@@ -124,12 +114,8 @@ def as_eaf(result: Result, folder: Path) -> str:
         references = {"TIME_SLOT_REF1": f"ts{2 * number - 1}", "TIME_SLOT_REF2": f"ts{2 * number}"}
         for slot, seconds in zip(references.values(), (gloss.start, gloss.end), strict=True):
             add(slots, "TIME_SLOT", TIME_SLOT_ID=slot, TIME_VALUE=str(round(seconds * 1000)))
-        annotation = add(
-            add(tier, "ANNOTATION"), "ALIGNABLE_ANNOTATION", references, ANNOTATION_ID=f"a{number}"
-        )
+        annotation = add(add(tier, "ANNOTATION"), "ALIGNABLE_ANNOTATION", references, ANNOTATION_ID=f"a{number}")
         add(annotation, "ANNOTATION_VALUE").text = gloss.text
-    add(
-        root, "LINGUISTIC_TYPE", GRAPHIC_REFERENCES="false", LINGUISTIC_TYPE_ID="gloss", TIME_ALIGNABLE="true"
-    )
+    add(root, "LINGUISTIC_TYPE", GRAPHIC_REFERENCES="false", LINGUISTIC_TYPE_ID="gloss", TIME_ALIGNABLE="true")
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"

@@ -53,9 +53,7 @@ def export_model(
     from slrdeploy.export.pipeline import export_stages
 
     data = Path(clips) if clips else None
-    export_stages(
-        stages, spec, ExportOptions(Path(output), data, precision, pose_stride, max_drift, target, tensorrt)
-    )
+    export_stages(stages, spec, ExportOptions(Path(output), data, precision, pose_stride, max_drift, target, tensorrt))
 
 
 def __getattr__(name: str) -> object:

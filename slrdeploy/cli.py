@@ -37,16 +37,12 @@ EXPORTED = Path("exported")
 def export(
     checkpoint: Path,
     output: Annotated[Path, Option("--output", "-o", help="The bundle's folder.")] = EXPORTED,
-    clips: Annotated[
-        Path | None, Option(help="Your videos, to calibrate and check lossy settings on.")
-    ] = None,
+    clips: Annotated[Path | None, Option(help="Your videos, to calibrate and check lossy settings on.")] = None,
     precision: Annotated[
         Literal["auto", "fp32", "fp16", "int8"], Option(help="auto takes the fastest that passes.")
     ] = "auto",
     pose_stride: Annotated[int | None, Option(help="Run the pose network on every Nth frame.")] = None,
-    max_drift: Annotated[
-        float, Option(help="The share of glosses that may change. 1 lifts all bounds.")
-    ] = 0.01,
+    max_drift: Annotated[float, Option(help="The share of glosses that may change. 1 lifts all bounds.")] = 0.01,
     target: Annotated[Literal["cpu", "gpu"] | None, Option(help="By default, what this machine has.")] = None,
     tensorrt: Annotated[bool, Option("--tensorrt", help="Also build TensorRT engines.")] = False,
     vocab: Annotated[Path | None, Option(help="The gloss_dict.npy of a VAC checkpoint.")] = None,
@@ -75,17 +71,13 @@ def infer(
     overlay: Annotated[Path | None, Option(help="Write a video of what the model saw.")] = None,
     font: Annotated[Path | None, Option(help="A font for the overlay, for glosses beyond ASCII.")] = None,
     keypoints: Annotated[Path | None, Option(help="Write the keypoints as a .pose file.")] = None,
-    ray: Annotated[
-        str | None, Option(metavar="[ADDRESS]", help="Run on Ray; by default a local one.")
-    ] = None,
+    ray: Annotated[str | None, Option(metavar="[ADDRESS]", help="Run on Ray; by default a local one.")] = None,
     workers: Annotated[int | None, Option(min=1, help="The number of Ray workers.")] = None,
 ) -> None:
     """Print or write the glosses of videos."""
     from slrdeploy.infer import Inference
 
-    job = Inference(
-        model, backend, format, output, beam, threshold, fps, overlay, font, keypoints, ray, workers
-    )
+    job = Inference(model, backend, format, output, beam, threshold, fps, overlay, font, keypoints, ray, workers)
     if not job.run(videos):
         raise typer.Exit(1)
 
@@ -99,12 +91,8 @@ def bench(
     plot: Annotated[Path | None, Option(help="Draw speed against drift in this image file.")] = None,
     peers: Annotated[bool, Option("--peers", help="Add pipelines made of stock tools.")] = False,
     compile: Annotated[bool, Option(help="Let tuned PyTorch try torch.compile, which takes minutes.")] = True,
-    live: Annotated[
-        bool, Option("--live", help="Replay at the video's own rate, and time the commits.")
-    ] = False,
-    also: Annotated[
-        list[Path] | None, Option(help="Time another bundle too, such as a distilled one.")
-    ] = None,
+    live: Annotated[bool, Option("--live", help="Replay at the video's own rate, and time the commits.")] = False,
+    also: Annotated[list[Path] | None, Option(help="Time another bundle too, such as a distilled one.")] = None,
 ) -> None:
     """Time each back end beside PyTorch, from video file to glosses."""
     from slrdeploy.benchmarks import bench, live_delay, report
@@ -124,22 +112,16 @@ def bench(
 
 @app.command()
 def train(
-    start: Annotated[
-        str, Argument(metavar="PRESET|CONFIG.toml|CKPT.pt", help="stamf, stamf-lite or cbam-bilstm.")
-    ],
+    start: Annotated[str, Argument(metavar="PRESET|CONFIG.toml|CKPT.pt", help="stamf, stamf-lite or cbam-bilstm.")],
     data: Data,
     output: CheckpointOutput = Path("ckpt.pt"),
     val: Annotated[
         str | None, Option(metavar="DATA|none", help="By default the dev split, or a share held out.")
     ] = None,
     epochs: EpochsOption = None,
-    freeze_backbone: Annotated[
-        bool, Option("--freeze-backbone", help="Learn on cached ImageNet features.")
-    ] = False,
+    freeze_backbone: Annotated[bool, Option("--freeze-backbone", help="Learn on cached ImageNet features.")] = False,
     streams: Annotated[str | None, Option(help="STAMF's streams: rgb, pose, or rgb,pose.")] = None,
-    pose: Annotated[
-        Path | None, Option(help="A pose network: ours, mmpose's, or ONNX from mmdeploy.")
-    ] = None,
+    pose: Annotated[Path | None, Option(help="A pose network: ours, mmpose's, or ONNX from mmdeploy.")] = None,
     tier: TierOption = None,
     device: DeviceOption = "auto",
     resume: ResumeOption = False,
@@ -161,9 +143,7 @@ def evaluate(
     data: Data,
     model: ModelOption = EXPORTED,
     split: Annotated[str | None, Option(help="By default test, else dev, else everything.")] = None,
-    hypotheses: Annotated[
-        Path | None, Option(help="Score this CTM, STM, JSON or label file, with no model.")
-    ] = None,
+    hypotheses: Annotated[Path | None, Option(help="Score this CTM, STM, JSON or label file, with no model.")] = None,
     json_file: JsonOption = None,
     rules: Annotated[
         Literal["phoenix2014", "phoenix2014t", "csl"] | None,
@@ -185,9 +165,7 @@ def evaluate(
     else:
         recognizer = load(model, backend)
         dataset = load_dataset(data, recognizer.spec.task, tier)
-        report = evaluation.evaluate(
-            recognizer, evaluation.choose_samples(dataset, split), rules or dataset.layout
-        )
+        report = evaluation.evaluate(recognizer, evaluation.choose_samples(dataset, split), rules or dataset.layout)
     console.say(report.text)
     _write_json(json_file, report.figures)
 
@@ -253,9 +231,7 @@ def _write_json(path: Path | None, figures: object) -> None:
     from slrdeploy.runtime.storage import write_whole
 
     if path:
-        write_whole(
-            path, json.dumps(figures, indent=1, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
-        )
+        write_whole(path, json.dumps(figures, indent=1, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
 
 
 def _with_ray_default(arguments: list[str]) -> list[str]:

@@ -30,6 +30,4 @@ def say(text: str, end: str = "\n") -> None:
 def show(table: object) -> None:
     from rich.console import Console
 
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 170).print(
-        table
-    )
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 170).print(table)

@@ -23,9 +23,7 @@ def run_demo(folder: Path) -> None:
     weights = CHECKPOINT.read_bytes()
     is_ours = checkpoint.is_file() and checkpoint.read_bytes() == weights
     if not is_ours and any(path.exists() for path in (checkpoint, video, bundle)):
-        raise UserError(
-            f"{folder} holds a ckpt.pt, video.mp4 or exported of its own: choose another folder with -o"
-        )
+        raise UserError(f"{folder} holds a ckpt.pt, video.mp4 or exported of its own: choose another folder with -o")
     write_whole(checkpoint, weights)
     if not video.exists():
         draw(DEMO_SENTENCE, FIRST_UNSEEN_SIGNER).save(video)

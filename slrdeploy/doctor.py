@@ -21,9 +21,7 @@ RIVALS = {
 
 def installed() -> dict[str, str]:
     return {
-        each.name.lower().replace("_", "-"): each.version
-        for each in importlib.metadata.distributions()
-        if each.name
+        each.name.lower().replace("_", "-"): each.version for each in importlib.metadata.distributions() if each.name
     }
 
 
@@ -31,7 +29,8 @@ def install_faults(packages: dict[str, str], gpu: hardware.Gpu | None) -> Iterat
     for library, pattern in RIVALS.items():
         wheels = sorted(name for name in packages if re.fullmatch(pattern, name))
         if len(wheels) > 1:
-            yield f"{len(wheels)} {library} wheels overwrite each other: run `pip uninstall {' '.join(wheels)}`, then {install_line('export')}"
+            remedy = f"run `pip uninstall {' '.join(wheels)}`, then {install_line('export')}"
+            yield f"{len(wheels)} {library} wheels overwrite each other: {remedy}"
     runtimes = {
         int(version.split(".")[0])
         for name, version in packages.items()
@@ -43,9 +42,10 @@ def install_faults(packages: dict[str, str], gpu: hardware.Gpu | None) -> Iterat
         if (found := re.fullmatch(r"(?:nvidia-cudnn|tensorrt(?:-rtx)?)-cu(\d+)", name))
     }
     if len(runtimes) > 1:
-        yield f"libraries for CUDA {' and '.join(map(str, sorted(runtimes)))} are mixed: in a new environment, {install_line('cuda')}"
+        versions = " and ".join(map(str, sorted(runtimes)))
+        yield f"libraries for CUDA {versions} are mixed: in a new environment, {install_line('cuda')}"
     if gpu and runtimes and max(runtimes) > gpu.cuda // 1000:
-        yield f"the libraries are for CUDA {max(runtimes)}, but the driver supports only {gpu.cuda // 1000}: update the driver"
+        yield f"the libraries need CUDA {max(runtimes)}, and the driver has {gpu.cuda // 1000}: update the driver"
 
 
 def examine(model: Path) -> Table:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import slrdeploy
 from slrdeploy.console import say
-from slrdeploy.runtime import cluster, writers
+from slrdeploy.runtime import writers
 from slrdeploy.runtime.archive import OutputFolder, expand
 from slrdeploy.runtime.batch import attempt, in_flight
 from slrdeploy.runtime.bundle import Bundle
@@ -59,9 +59,7 @@ class Inference:
             raise UserError("--overlay and --keypoints take one video, and no --ray")
         if len(videos) > 1 and not self.output and self.format in ("srt", "vtt", "eaf"):
             raise UserError(f"each video needs a {self.format} file of its own: name a folder with -o")
-        folder = (
-            OutputFolder(self.output, self.format, self._identity(), inputs, videos) if self.output else None
-        )
+        folder = OutputFolder(self.output, self.format, self._identity(), inputs, videos) if self.output else None
         states = {video: attempt(folder.is_done, video) if folder else False for video in videos}
         failures = [state for state in states.values() if isinstance(state, UserError)]
         for failure in failures:
@@ -92,12 +90,12 @@ class Inference:
 
     def _outcomes(self, videos: Sequence[Path]) -> Iterable[Result | UserError]:
         if self.ray:
+            from slrdeploy.runtime import cluster
+
             for caveat in [] if self.model.is_file() else Bundle(self.model).manifest.caveats:
                 log.warning(caveat)
             load = functools.partial(self._load, self.model.absolute())
-            return track(
-                cluster.on_ray(load, videos, self.fps, self.ray, self.workers), "Recognising", len(videos)
-            )
+            return track(cluster.on_ray(load, videos, self.fps, self.ray, self.workers), "Recognising", len(videos))
         recognize = functools.partial(self._recognize, self._load())
         if len(videos) == 1:
             return [attempt(recognize, videos[0])]
@@ -126,9 +124,7 @@ class Inference:
 
     def _live(self, name: str) -> None:
         """Text and JSON give a line for each gloss as it is committed; other formats come whole at the end."""
-        stream = self._load().stream(
-            name, self.fps, provisional=_show_provisional if sys.stderr.isatty() else None
-        )
+        stream = self._load().stream(name, self.fps, provisional=_show_provisional if sys.stderr.isatty() else None)
         earlier = signal.signal(signal.SIGINT, lambda *_: stream.stop())
         glosses = []
         try:
@@ -136,18 +132,14 @@ class Inference:
                 if sys.stderr.isatty():
                     _show_provisional(())
                 if self.format in ("text", "json"):
-                    say(
-                        gloss.text if self.format == "text" else json.dumps(asdict(gloss), ensure_ascii=False)
-                    )
+                    say(gloss.text if self.format == "text" else json.dumps(asdict(gloss), ensure_ascii=False))
                 else:
                     glosses.append(gloss)
         finally:
             signal.signal(signal.SIGINT, earlier)
             if self.format not in ("text", "json"):
                 say(
-                    writers.render(
-                        Result(stream.clip.source.name, stream.clip.duration, tuple(glosses)), self.format
-                    ),
+                    writers.render(Result(stream.clip.source.name, stream.clip.duration, tuple(glosses)), self.format),
                     end="",
                 )
 

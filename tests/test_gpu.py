@@ -104,6 +104,8 @@ def test_the_papers_batch_fits_a_24_gb_card(tmp_path):
     (tmp_path / "paper.toml").write_text(recipe)
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    train(str(tmp_path / "paper.toml"), tmp_path, TrainOptions(tmp_path / "ckpt.pt", epochs=2, pose=tmp_path / "pose.pt"))
+    train(
+        str(tmp_path / "paper.toml"), tmp_path, TrainOptions(tmp_path / "ckpt.pt", epochs=2, pose=tmp_path / "pose.pt")
+    )
     print(f"peak {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
     assert torch.cuda.max_memory_reserved() < 22e9

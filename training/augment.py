@@ -48,7 +48,5 @@ def recolor(pixels: Tensor, change: Tensor) -> Tensor:
     """Apply one map to each of the images [N, H, W, 3]."""
     with torch.autocast(pixels.device.type, enabled=False):
         return (
-            torch.baddbmm(change[:, 3:], pixels.flatten(1, 2).float(), change[:, :3])
-            .clamp(0, 255)
-            .view(pixels.shape)
+            torch.baddbmm(change[:, 3:], pixels.flatten(1, 2).float(), change[:, :3]).clamp(0, 255).view(pixels.shape)
         )

@@ -40,9 +40,7 @@ class Model:
             "settings": self.settings.model_dump(mode="json"),
             "spec": self.spec.model_dump(mode="json"),
         }
-        save_whole(
-            {"format": FORMAT, **description, "recipe": self.recipe, "weights": weights_of(self.stages)}, path
-        )
+        save_whole({"format": FORMAT, **description, "recipe": self.recipe, "weights": weights_of(self.stages)}, path)
 
     def load_weights(self, weights: Mapping[str, Tensor], origin: Path) -> None:
         found = weights.get("head.classifier.weight")

@@ -67,9 +67,7 @@ def joined(device_name: str) -> Iterator[Worker]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     # The others wait while the leader prepares the whole data set.
-    distributed.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo", timeout=datetime.timedelta(days=1)
-    )
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=datetime.timedelta(days=1))
     try:
         yield Worker(device, distributed.get_rank(), distributed.get_world_size())
     finally:

@@ -64,9 +64,7 @@ def distill(
         raise UserError(f"{checkpoint} is untrained, so there is nothing to imitate")
     check_output(output, resume=resume)
     samples = [
-        s
-        for s in load_dataset(data, teacher.spec.task, need_labels=False).samples
-        if s.split in (None, "train")
+        s for s in load_dataset(data, teacher.spec.task, need_labels=False).samples if s.split in (None, "train")
     ]
     if len(samples) < 2:
         raise UserError(f"{data} needs at least two clips: some are held out, to measure the drift on")
@@ -112,9 +110,7 @@ def _student_recipe(teacher: Model) -> Recipe:
         network |= {"backbone": backbone, "feature_width": teacher.stages["frames"].width}
     if "pose" in teacher.stages:
         network["pose"] = (
-            network["pose"] | {"size": teacher.stages["pose"].size}
-            if _is_light(teacher)
-            else LIGHT_POSE.model_dump()
+            network["pose"] | {"size": teacher.stages["pose"].size} if _is_light(teacher) else LIGHT_POSE.model_dump()
         )
     smaller = view.model_dump() | {"crop": crop, "resize": crop + 2 * round(view.margin * crop / view.crop)}
     # The teacher's features are those of the unmirrored picture.
@@ -123,14 +119,10 @@ def _student_recipe(teacher: Model) -> Recipe:
         "frozen_schedule": {"epochs": 25, "batch": 8},
         "schedule": {"epochs": 30},
     }
-    return compose(
-        read_preset("stamf-lite") | {"network": network, "view": smaller}, changes, "own", "distill"
-    )
+    return compose(read_preset("stamf-lite") | {"network": network, "view": smaller}, changes, "own", "distill")
 
 
-def _ask_teacher(
-    teacher: Model, clips: Sequence[Prepared], run: Run
-) -> tuple[list[Prepared], FeatureStore | None]:
+def _ask_teacher(teacher: Model, clips: Sequence[Prepared], run: Run) -> tuple[list[Prepared], FeatureStore | None]:
     """The clips with the teacher's glosses as their labels, and its frame features."""
     spec, device = teacher.spec, run.worker.device
     channels_last(teacher.stages).to(device)
@@ -138,9 +130,7 @@ def _ask_teacher(
     if "frames" in teacher.stages:
         features = FeatureStore(run.folder / "teacher", 1)
         features.fill(teacher.stages["frames"], clips, pixels, run)
-    keypoints = (
-        estimate_keypoints(teacher.stages["pose"], clips, pixels, run) if "pose" in teacher.stages else {}
-    )
+    keypoints = estimate_keypoints(teacher.stages["pose"], clips, pixels, run) if "pose" in teacher.stages else {}
     reader = HeadReader(Chain(spec, TorchEngine({"head": teacher.stages["head"]}, str(device))), 1, beam=10)
     labelled = []
     for clip in track(clips, "Labelling", len(clips)):
@@ -162,6 +152,4 @@ def _compare(teacher: Model, student: Model, samples: Sequence[Sample], worker: 
             [recognizer.recognize_clip(Clip.whole(sample.source(view.fps), view)).words for sample in samples]
         )
         seconds.append(time.perf_counter() - started)
-    return Outcome(
-        scoring.drift(*readings), sum(map(len, readings[0])), len(samples), seconds[0] / seconds[1]
-    )
+    return Outcome(scoring.drift(*readings), sum(map(len, readings[0])), len(samples), seconds[0] / seconds[1])

@@ -29,9 +29,7 @@ class Sentence:
     pairs: list[scoring.Pair]
 
     @classmethod
-    def scored(
-        cls, name: str, reference: Sequence[str], hypothesis: Sequence[str], layout: Layout
-    ) -> "Sentence":
+    def scored(cls, name: str, reference: Sequence[str], hypothesis: Sequence[str], layout: Layout) -> "Sentence":
         """Letter case is ignored, as sclite does by default."""
         wanted, got = cleaned(reference, layout), cleaned(hypothesis, layout)
         spelling = {word.casefold(): word for word in wanted}
@@ -45,9 +43,7 @@ class Sentence:
             mark = "I" if wanted is None else "D" if got is None else "S" if wanted != got else ""
             cells = [wanted or "***", got or "***", mark]
             width = max(map(_columns, cells)) + 1
-            rows = [
-                row + cell + " " * (width - _columns(cell)) for row, cell in zip(rows, cells, strict=True)
-            ]
+            rows = [row + cell + " " * (width - _columns(cell)) for row, cell in zip(rows, cells, strict=True)]
         return "\n".join([self.id, *(row.rstrip() for row in rows)])
 
 
@@ -96,9 +92,7 @@ def score_files(references: Sequence[Sample], hypotheses: Sequence[Sample], layo
     for sample in hypotheses:
         matches = by_name.get(sample.id) or by_name.get(_short(sample.id), [])
         if len(matches) != 1 or matches[0].id in found:
-            raise UserError(
-                f"the hypothesis {sample.id!r} {'is ambiguous' if matches else 'has no reference'}"
-            )
+            raise UserError(f"the hypothesis {sample.id!r} {'is ambiguous' if matches else 'has no reference'}")
         found[matches[0].id] = sample.label
     if missing := len(references) - len(found):
         log.warning("%d references have no hypothesis, and count as deletions", missing)
@@ -141,11 +135,7 @@ def _accuracy_report(pairs: Sequence[tuple[Sample, Result]]) -> Report:
     ranked = [(sample, [option.text for option in result.alternatives]) for sample, result in pairs]
     top1, top5 = (sum(sample.label in best[:k] for sample, best in ranked) / len(ranked) for k in (1, 5))
     each = [{"id": sample.id, "reference": sample.label, "best": best} for sample, best in ranked]
-    wrong = [
-        f"{sample.id}: {sample.label}, read as {best[0]}"
-        for sample, best in ranked
-        if best[0] != sample.label
-    ]
+    wrong = [f"{sample.id}: {sample.label}, read as {best[0]}" for sample, best in ranked if best[0] != sample.label]
     summary = f"Top-1 {top1:.2%}, top-5 {top5:.2%}, {len(ranked)} clips"
     return Report({"top1": top1, "top5": top5, "clips": each}, "\n".join([*wrong[:5], summary]))
 

@@ -1,6 +1,7 @@
 """Checks a whole-body ONNX graph from elsewhere, and makes it take any number of frames."""
 
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -28,9 +29,7 @@ def adopt(data: bytes, origin: Path) -> tuple[OnnxPoseSettings, bytes]:
     except UserError:
         raise
     except Exception as error:  # protobuf, ONNX and ONNX Runtime each have their own types
-        raise UserError(
-            f"{origin} is damaged, or not a pose network that ONNX Runtime runs: {error}"
-        ) from None
+        raise UserError(f"{origin} is damaged, or not a pose network that ONNX Runtime runs: {error}") from None
 
 
 def _refuse_outside_parts(model: onnx.ModelProto, origin: Path) -> None:
@@ -42,22 +41,16 @@ def _refuse_outside_parts(model: onnx.ModelProto, origin: Path) -> None:
         raise UserError(f"{origin} keeps weights in other files: save it as a single file")
     for node in model.graph.node:
         if node.domain not in ("", "ai.onnx") or any(a.HasField("g") or a.graphs for a in node.attribute):
-            raise UserError(
-                f"{origin} uses {node.domain}::{node.op_type}; only plain ONNX operators are supported"
-            )
+            raise UserError(f"{origin} uses {node.domain}::{node.op_type}; only plain ONNX operators are supported")
 
 
 def _adopt(model: onnx.ModelProto, origin: Path) -> tuple[OnnxPoseSettings, bytes]:
     session = cpu_session(model.SerializeToString())
     (source,) = session.get_inputs()
-    height, width = (
-        source.shape[2:] if all(isinstance(size, int) for size in source.shape[2:]) else DEFAULT_SIZE
-    )
+    height, width = source.shape[2:] if all(isinstance(size, int) for size in source.shape[2:]) else DEFAULT_SIZE
     images = np.random.default_rng(0).standard_normal((3, 3, height, width), np.float32)
     singly = [session.run(None, {source.name: image[None]}) for image in images]
-    expected = {
-        out.name: np.concatenate([each[i] for each in singly]) for i, out in enumerate(session.get_outputs())
-    }
+    expected = {out.name: np.concatenate([each[i] for each in singly]) for i, out in enumerate(session.get_outputs())}
     names = sorted(expected) if set(expected) == {"simcc_x", "simcc_y"} else list(expected)
     shapes = [expected[name].shape[1:] for name in names]
     is_simcc = shapes == [(133, width * SIMCC_SPLIT), (133, height * SIMCC_SPLIT)]
@@ -66,12 +59,9 @@ def _adopt(model: onnx.ModelProto, origin: Path) -> tuple[OnnxPoseSettings, byte
 
     graph = _for_any_batch(model, source.name, (height, width), dict(zip(names, shapes, strict=True)))
     for name, actual in zip(names, cpu_session(graph).run(names, {source.name: images}), strict=True):
-        if (
-            actual.shape != expected[name].shape
-            or np.abs(actual - expected[name]).max() > 1e-3 * np.abs(actual).max()
-        ):
+        if actual.shape != expected[name].shape or np.abs(actual - expected[name]).max() > 1e-3 * np.abs(actual).max():
             raise UserError(f"{origin} is tied to a batch of one: export it with a dynamic batch")
-    outputs = "simcc" if is_simcc else "heatmaps"
+    outputs: Literal["simcc", "heatmaps"] = "simcc" if is_simcc else "heatmaps"
     return OnnxPoseSettings(outputs=outputs, height=height, width=width, graph_bytes=len(graph)), graph
 
 
@@ -84,9 +74,7 @@ def _for_any_batch(
         del model.graph.input[:], model.graph.output[:], model.graph.value_info[:]
         for values, shapes in ((model.graph.input, {source: (3, *size)}), (model.graph.output, outputs)):
             for name, shape in shapes.items():
-                values.append(
-                    onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, (batch, *shape))
-                )
+                values.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, (batch, *shape)))
 
     declare(1)
     model.ir_version = max(model.ir_version, 9)

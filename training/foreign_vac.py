@@ -47,18 +47,14 @@ def load_any_model(path: Path, vocabulary: Path | None = None, known: Sequence[s
 
 def _vac_weights(state: Any, path: Path) -> dict[str, Tensor]:
     items = state.items() if isinstance(state, dict) else ()
-    found = {
-        f".{key}".replace(".module.", ".")[1:]: value for key, value in items if isinstance(value, Tensor)
-    }
+    found = {f".{key}".replace(".module.", ".")[1:]: value for key, value in items if isinstance(value, Tensor)}
     if any(value.ndim == 5 or "corr" in key for key, value in found.items()):
         raise UserError(f"{path} has 3-D kernels or correlation layers, as CorrNet does; {SUPPORTED}")
     found = {key: value for key, value in found.items() if not key.startswith(_TRAINING_ONLY)}
     weights = renamed(found, _PREFIXES)
     if len(weights) != len(found) or not {"head.convs.0.weight", "head.classifier.weight"} <= weights.keys():
         parts = sorted({str(key).split(".")[0] for key, _ in items})
-        raise UserError(
-            f"{path} is an unknown architecture, made of {', '.join(parts[:8]) or 'nothing'}; {SUPPORTED}"
-        )
+        raise UserError(f"{path} is an unknown architecture, made of {', '.join(parts[:8]) or 'nothing'}; {SUPPORTED}")
     if "head.classifier.bias" not in weights:  # SMKD: [width, classes], each column scaled to unit length
         columns = torch.nn.functional.normalize(weights["head.classifier.weight"], dim=0)
         weights |= {

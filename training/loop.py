@@ -69,20 +69,13 @@ class _Steps(Dataset[Batch]):
             self._order = epoch, np.random.default_rng([self._seed, epoch]).permutation(len(self._examples))
         start = (position * self._worker.world + self._worker.rank) * self._batch
         indices = self._order[1].take(range(start, start + self._batch), mode="wrap")
-        return self._examples.batch(
-            indices.tolist(), np.random.default_rng([self._seed, step, self._worker.rank, 1])
-        )
+        return self._examples.batch(indices.tolist(), np.random.default_rng([self._seed, step, self._worker.rank, 1]))
 
 
 def learning_rate(schedule: Schedule, step: int, per_epoch: int, total: int) -> float:
     if schedule.decay == "halve":
         return schedule.learning_rate / float(2 ** sum(step // per_epoch >= at for at in schedule.halve_at))
-    return (
-        schedule.learning_rate
-        * min((step + 1) / (0.05 * total), 1)
-        * (1 + math.cos(math.pi * step / total))
-        / 2
-    )
+    return schedule.learning_rate * min((step + 1) / (0.05 * total), 1) * (1 + math.cos(math.pi * step / total)) / 2
 
 
 def fit(
@@ -183,9 +176,7 @@ def _batches(steps: _Steps, numbers: range, phase: str, run: Run) -> Iterator[tu
     on_gpu, workers = run.worker.device.type == "cuda", run.recipe.workers
     if workers is None:  # On a CPU the network needs every core.
         workers = min(usable_cores() // run.worker.world - 1, 8) if on_gpu else 0
-    loader = DataLoader(
-        steps, batch_size=None, sampler=numbers, num_workers=max(workers, 0), pin_memory=on_gpu
-    )
+    loader = DataLoader(steps, batch_size=None, sampler=numbers, num_workers=max(workers, 0), pin_memory=on_gpu)
     batches = track(loader, f"Training the {phase}", len(numbers)) if run.worker.leads else iter(loader)
     return zip(numbers, batches, strict=True)
 

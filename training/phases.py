@@ -40,9 +40,7 @@ class Phases:
             run,
             epochs,
         )
-        self._pixels = PixelStore(
-            [*training, *validation], model.spec.view, run, run.recipe.cache_gigabytes * 1e9
-        )
+        self._pixels = PixelStore([*training, *validation], model.spec.view, run, run.recipe.cache_gigabytes * 1e9)
         channels_last(model.stages).to(run.worker.device)
 
     def fit_pose(self, source: Path | nn.Module, source_view: View) -> None:
@@ -53,9 +51,7 @@ class Phases:
             if isinstance(source, Path):
                 targets = pose_training.targets_from_file(source, clips)
             else:
-                found = estimate_keypoints(
-                    source, clips, PixelStore([], source_view, self._run, 0), self._run
-                )
+                found = estimate_keypoints(source, clips, PixelStore([], source_view, self._run, 0), self._run)
                 targets = pose_training.targets_from_estimates(found, source_view)
         pose, schedule = (
             cast(HrnetPose, self._model.stages["pose"]),

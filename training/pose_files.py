@@ -23,8 +23,7 @@ from slrdeploy.training.untrusted import load_tensors
 log = logging.getLogger(__name__)
 
 OFFICIAL_URL = (
-    "https://download.openmmlab.com/mmpose/top_down/hrnet/"
-    "hrnet_w48_coco_wholebody_384x288_dark-f5726563_20200918.pth"
+    "https://download.openmmlab.com/mmpose/top_down/hrnet/hrnet_w48_coco_wholebody_384x288_dark-f5726563_20200918.pth"
 )
 OFFICIAL_SHA256_PREFIX = "f5726563"
 """mmpose publishes only this much of the hash, in the file's name."""
@@ -59,9 +58,7 @@ def load_pose(path: Path) -> PoseWeights:
         if not weights or data.get("spec", {}).get("provenance") == "untrained":
             raise UserError(f"{path} holds no trained pose network")
         own: PoseSettings = TypeAdapter(PoseSettings).validate_python(data["settings"]["pose"])
-        if (
-            isinstance(own, HrnetSettings) and own.size is None
-        ):  # It knows people at the size it was trained on.
+        if isinstance(own, HrnetSettings) and own.size is None:  # It knows people at the size it was trained on.
             own = own.model_copy(update={"size": own.input_size(data["spec"]["view"]["crop"])})
     except (ValidationError, LookupError, TypeError, AttributeError) as error:
         raise UserError(
@@ -84,18 +81,14 @@ def with_pose(model: Model, pose: PoseWeights) -> Model:
     if "pose" not in model.stages or not isinstance(model.settings, Stamf):
         raise UserError("this model has no pose stream: leave out --pose")
     stages = nn.ModuleDict(dict(model.stages.items()) | {"pose": pose.build(model.spec.view)})
-    return Model(
-        model.settings.model_copy(update={"pose": pose.settings}), model.spec, stages.eval(), model.recipe
-    )
+    return Model(model.settings.model_copy(update={"pose": pose.settings}), model.spec, stages.eval(), model.recipe)
 
 
 def official_pose() -> PoseWeights:
     """mmpose's HRNet-w48, downloaded once."""
     path = cache_dir("weights") / OFFICIAL_URL.rpartition("/")[2]
     if not path.exists():
-        log.info(
-            "Downloading %s. Its training data, COCO-WholeBody, is for non-commercial use.", OFFICIAL_URL
-        )
+        log.info("Downloading %s. Its training data, COCO-WholeBody, is for non-commercial use.", OFFICIAL_URL)
         try:
             with replacing(path) as scratch:
                 torch.hub.download_url_to_file(OFFICIAL_URL, str(scratch), OFFICIAL_SHA256_PREFIX)
@@ -111,9 +104,7 @@ def _from_mmpose(state: object, path: Path) -> PoseWeights:
     final = weights.get("final_layer.weight")
     if final is None or final.ndim != 4 or "backbone.transition1.0.0.weight" not in weights:
         parts = sorted({".".join(key.split(".")[:2]) for key in found})
-        raise UserError(
-            f"{path} is not an HRNet: it is made of {', '.join(parts[:6]) or 'nothing'}; {SUPPORTED}"
-        )
+        raise UserError(f"{path} is not an HRNet: it is made of {', '.join(parts[:6]) or 'nothing'}; {SUPPORTED}")
     points, width = final.shape[:2]
     if points != 133 or width not in (32, 48):
         raise UserError(f"{path} is an HRNet-w{width} with {points} keypoints; {SUPPORTED}")

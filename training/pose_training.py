@@ -31,18 +31,14 @@ def targets_from_file(path: Path, clips: Sequence[Prepared]) -> Targets:
     try:
         with np.load(path) as stored:
             for clip in clips:
-                name = next(
-                    (name for name in (clip.sample.id, clip.sample.video.stem) if name in stored), None
-                )
+                name = next((name for name in (clip.sample.id, clip.sample.video.stem) if name in stored), None)
                 if name is None:
                     continue
                 if owners.setdefault(name, clip.sample.video) != clip.sample.video:
                     raise UserError(f"{path}: {name!r} fits two videos. Key it by their paths in labels.csv")
                 points = stored[name]
                 if points.shape[1:] != (27, 3) or len(points) <= max(clip.source_indices):
-                    raise UserError(
-                        f"{path}: {name} is {list(points.shape)}, not [frames of the video, 27, 3]"
-                    )
+                    raise UserError(f"{path}: {name} is {list(points.shape)}, not [frames of the video, 27, 3]")
                 points, boxes = points[clip.source_indices].astype(np.float32), np.array(clip.boxes)[:, None]
                 points[..., :2] = (points[..., :2] + 0.5 - boxes[..., :2]) / boxes[..., 2:]
                 targets[clip.key] = np.where(np.isfinite(points).all(2, keepdims=True), points, 0)
@@ -75,11 +71,7 @@ class FrameExamples:
         return self.clips[position], index - int(self._starts[position])
 
     def batch(self, indices: Sequence[int], rng: np.random.Generator) -> Batch:
-        return {
-            PIXELS: torch.from_numpy(
-                np.stack([self.pixels(clip)[at] for clip, at in map(self.locate, indices)])
-            )
-        }
+        return {PIXELS: torch.from_numpy(np.stack([self.pixels(clip)[at] for clip, at in map(self.locate, indices)]))}
 
 
 class PoseExamples(FrameExamples):
@@ -107,8 +99,7 @@ class PoseExamples(FrameExamples):
             KEYPOINTS: points,
             "warp": np.concatenate([matrix, shift.transpose(0, 2, 1)], 2, dtype=np.float32),
             "color": augment.color_change(count, 0.55, rng),
-            "stain": rng.normal(0, 1, (count, 3, 6, 6)).astype(np.float32)
-            * rng.choice([0, 30], (count, 1, 1, 1)),
+            "stain": rng.normal(0, 1, (count, 3, 6, 6)).astype(np.float32) * rng.choice([0, 30], (count, 1, 1, 1)),
         }
         return {
             **super().batch(indices, rng),
@@ -129,15 +120,12 @@ class PoseTask(nn.Module):
             images = augment.recolor(batch[PIXELS], batch["color"]).permute(0, 3, 1, 2)
             grid = functional.affine_grid(batch["warp"], [len(images), 3, crop, crop], align_corners=False)
             images = functional.grid_sample(images, grid, align_corners=False)
-            images = (images + functional.interpolate(batch["stain"], (crop, crop), mode="bilinear")).clamp(
-                0, 255
-            )
+            images = (images + functional.interpolate(batch["stain"], (crop, crop), mode="bilinear")).clamp(0, 255)
         maps = self.pose.heatmaps(images.permute(0, 2, 3, 1).contiguous()).float()
         side = self.pose.size // HEATMAP_STRIDE
         cells = ((points[..., :2] + 1) * crop / 2 - 0.5) * side / crop
         bells = torch.exp(
-            -((torch.arange(side, device=cells.device) - cells[..., None]) ** 2)
-            / (2 * max(side / 32, 1.25) ** 2)
+            -((torch.arange(side, device=cells.device) - cells[..., None]) ** 2) / (2 * max(side / 32, 1.25) ** 2)
         )
         found = (points[..., 2] >= CONFIDENT)[..., None, None]
         wanted = bells[:, :, 1, :, None] * bells[:, :, 0, None, :] * found

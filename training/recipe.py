@@ -29,12 +29,12 @@ class Schedule(Record):
     epochs: int = Field(ge=1)
     batch: int = Field(ge=1)
     """For each process and forward pass."""
-    accumulate: int = Field(1, ge=1)
+    accumulate: int = Field(default=1, ge=1)
     learning_rate: float = Field(gt=0)
-    weight_decay: float = Field(0, ge=0)
+    weight_decay: float = Field(default=0, ge=0)
     decay: Literal["halve", "cosine"] = "cosine"
     halve_at: tuple[int, ...] = ()
-    max_steps: int | None = Field(None, ge=1)
+    max_steps: int | None = Field(default=None, ge=1)
     """Shortens the schedule on a large data set."""
 
     def lasting(self, epochs: int) -> "Schedule":
@@ -45,11 +45,11 @@ class Schedule(Record):
 class Augmentation(Record):
     crop: bool = True
     mirror: bool = True
-    time_scale: float = Field(0.2, ge=0, le=0.5)
-    color: float = Field(0, ge=0, le=1)
-    keypoint_noise: float = Field(0.005, ge=0, le=0.1)
+    time_scale: float = Field(default=0.2, ge=0, le=0.5)
+    color: float = Field(default=0, ge=0, le=1)
+    keypoint_noise: float = Field(default=0.005, ge=0, le=0.1)
     """As a share of the crop."""
-    frozen_views: int = Field(1, ge=1, le=32)
+    frozen_views: int = Field(default=1, ge=1, le=32)
     """Crops of each clip whose features `--freeze-backbone` keeps. Every second one is mirrored."""
 
 
@@ -66,11 +66,11 @@ class Recipe(Record):
     autoencoder_schedule: Schedule
     mixed_precision: bool = True
     """Where the device computes in 16 bits natively."""
-    checkpoint_frames: int = Field(64, ge=1)
+    checkpoint_frames: int = Field(default=64, ge=1)
     """A batch of more frames than this goes through the backbone in parts, recomputed for the backward pass."""
-    cache_gigabytes: float = Field(8, ge=0)
-    workers: int | None = Field(None, ge=0)
-    seed: int = Field(0, ge=0)
+    cache_gigabytes: float = Field(default=8, ge=0)
+    workers: int | None = Field(default=None, ge=0)
+    seed: int = Field(default=0, ge=0)
 
 
 def preset_names() -> list[str]:

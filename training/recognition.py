@@ -81,9 +81,7 @@ class ClipExamples:
             if changes.color:
                 example["color"] = augment.color_change(1, changes.color, rng).repeat(len(times), axis=0)
         if self.keypoints:
-            points = augment.jitter_keypoints(
-                self.keypoints[clip.key][times], changes.keypoint_noise * view.crop, rng
-            )
+            points = augment.jitter_keypoints(self.keypoints[clip.key][times], changes.keypoint_noise * view.crop, rng)
             example[KEYPOINTS] = augment.mirror_keypoints(points, view.crop) if mirrored else points
         if self.teacher:
             example[TEACHER] = self.teacher(clip, 0)[times]
@@ -101,9 +99,7 @@ class RecognitionTask(nn.Module):
         if frozen and "frames" in self.stages:
             self._fixed = [module.requires_grad_(False) for module in self.frames.trunk_modules()]
         if one_clip_a_step:  # One clip's statistics are not the data set's, which inference would use.
-            self._fixed += [
-                each for each in self.modules() if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d)
-            ]
+            self._fixed += [each for each in self.modules() if isinstance(each, nn.BatchNorm1d | nn.BatchNorm2d)]
 
     @property
     def frames(self) -> FrameEncoder:
@@ -121,14 +117,10 @@ class RecognitionTask(nn.Module):
         if self.spec.task == "isolated":
             loss = functional.nll_loss(log_probs[:, 0], batch["labels"])
         else:
-            loss = functional.ctc_loss(
-                log_probs.transpose(0, 1), batch["labels"], steps, batch["label_lengths"]
-            )
+            loss = functional.ctc_loss(log_probs.transpose(0, 1), batch["labels"], steps, batch["label_lengths"])
         if TEACHER in batch:
             wanted = batch[TEACHER].float()
-            loss = loss + functional.mse_loss(features[FRAMES.output].float(), wanted) / (
-                wanted.var(0).mean() + 1e-8
-            )
+            loss = loss + functional.mse_loss(features[FRAMES.output].float(), wanted) / (wanted.var(0).mean() + 1e-8)
         return loss
 
     def predict(self, batch: Batch) -> list[tuple[str, ...]]:
@@ -137,9 +129,7 @@ class RecognitionTask(nn.Module):
         if self.spec.task == "isolated":
             return [(vocabulary[row.argmax()],) for row in rows]
         counts = steps.tolist()
-        return [
-            tuple(vocabulary[c - 1] for c in ctc.greedy(row[:n])) for row, n in zip(rows, counts, strict=True)
-        ]
+        return [tuple(vocabulary[c - 1] for c in ctc.greedy(row[:n])) for row, n in zip(rows, counts, strict=True)]
 
     def _features(self, batch: Batch) -> dict[str, Tensor]:
         tensors = dict(batch)
@@ -171,10 +161,7 @@ class RecognitionTask(nn.Module):
 
     def _head(self, features: Mapping[str, Tensor], lengths: Tensor) -> tuple[Tensor, Tensor]:
         sizes = lengths.tolist()
-        streams = [
-            pad_sequence(list(features[name].split(sizes)), batch_first=True)
-            for name in self.spec.head.inputs
-        ]
+        streams = [pad_sequence(list(features[name].split(sizes)), batch_first=True) for name in self.spec.head.inputs]
         steps = -((2 * self.spec.padding - lengths) // self.spec.stride)
         return cast(Head, self.stages["head"]).batched(streams, lengths), steps
 

@@ -38,9 +38,7 @@ class PixelStore:
         """[frames, resize, resize, 3]"""
         if clip.key not in self.kept:
             return clip.decode(self.view)
-        return np.load(
-            _ensure(self._folder / f"{clip.key}.npy", lambda: clip.decode(self.view)), mmap_mode="r"
-        )  # type: ignore[no-any-return]
+        return np.load(_ensure(self._folder / f"{clip.key}.npy", lambda: clip.decode(self.view)), mmap_mode="r")  # type: ignore[no-any-return]
 
     def release(self) -> None:
         self.kept.clear()
@@ -65,16 +63,11 @@ def _ensure(path: Path, compute: Callable[[], Array]) -> Path:
 @torch.no_grad()
 def apply(network: Callable[[Tensor], Tensor], pixels: Array, device: torch.device) -> Array:
     size = 8 if device.type == "cpu" else 128  # A few frames at a time stay in a CPU's cache.
-    parts = (
-        network(torch.from_numpy(pixels[at : at + size].copy()).to(device))
-        for at in range(0, len(pixels), size)
-    )
+    parts = (network(torch.from_numpy(pixels[at : at + size].copy()).to(device)) for at in range(0, len(pixels), size))
     return torch.cat(list(parts)).float().cpu().numpy()
 
 
-def estimate_keypoints(
-    pose: nn.Module, clips: Sequence[Prepared], pixels: PixelStore, run: Run
-) -> dict[str, Array]:
+def estimate_keypoints(pose: nn.Module, clips: Sequence[Prepared], pixels: PixelStore, run: Run) -> dict[str, Array]:
     """By clip key, in pixels of the middle crop. They are cached across runs, on the network's weights."""
     digest = hashlib.sha256()
     for tensor in pose.state_dict().values():
@@ -91,9 +84,7 @@ def estimate_keypoints(
             view.interpolation,
         )
         path = cache_dir("keypoints") / f"{key}.npy"
-        found[clip.key] = (
-            np.load(path) if path.exists() else apply(pose, middle(pixels(clip), view), run.worker.device)
-        )
+        found[clip.key] = np.load(path) if path.exists() else apply(pose, middle(pixels(clip), view), run.worker.device)
         with suppress(OSError):
             _ensure(path, found[clip.key].copy)
     return found

@@ -1,8 +1,9 @@
 """PyTorch as an `Engine`: the reference, the baselines, and a fast path for GPUs without TensorRT."""
 
 import copy
+import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from slrdeploy.runtime.errors import BackendError
 from slrdeploy.runtime.spec import Spec, Stage
 
 Stages = Mapping[str, nn.Module] | nn.ModuleDict
+M = TypeVar("M", bound=nn.Module)
 
 
 class TorchEngine:
@@ -22,10 +24,10 @@ class TorchEngine:
 
     def __init__(self, stages: Stages, device: str = "cpu") -> None:
         self.device = torch.device(device)
-        own = (
-            (lambda module: module) if device == "cpu" else (lambda module: copy.deepcopy(module).to(device))
-        )
-        self.stages: dict[str, Any] = {name: own(module).eval() for name, module in stages.items()}
+        self.stages: dict[str, Any] = {
+            name: (module if device == "cpu" else copy.deepcopy(module).to(device)).eval()
+            for name, module in stages.items()
+        }
 
     def upload(self, name: str, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -41,9 +43,7 @@ class TorchEngine:
         """A stage's output and, from a pose network, the score maps that it was decoded from."""
         module, inputs = self.stages[stage.name], [self.upload(name, arrays[name]) for name in stage.inputs]
         with torch.inference_mode():
-            output, maps = (
-                module.with_maps(*inputs) if hasattr(module, "with_maps") else (module(*inputs), None)
-            )
+            output, maps = module.with_maps(*inputs) if hasattr(module, "with_maps") else (module(*inputs), None)
         return self.download(output), None if maps is None else self.download(maps)
 
     def call(self, stage: Stage, inputs: list[Tensor]) -> Tensor:
@@ -51,8 +51,8 @@ class TorchEngine:
         return output
 
 
-def channels_last(module: nn.Module) -> nn.Module:
-    return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+def channels_last(module: M) -> M:
+    return module.to(memory_format=torch.channels_last)
 
 
 def fold_batch_norms(module: nn.Module) -> nn.Module:
@@ -60,7 +60,7 @@ def fold_batch_norms(module: nn.Module) -> nn.Module:
     for parent in list(module.modules()):
         if type(parent).__module__.startswith("timm.") or isinstance(parent, nn.Sequential):
             children = list(parent.named_children())
-            for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):  # noqa: RUF007
+            for (conv_name, conv), (norm_name, norm) in itertools.pairwise(children):
                 if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                     setattr(parent, conv_name, nn.utils.fuse_conv_bn_eval(conv, norm))
                     setattr(parent, norm_name, nn.Identity())
@@ -69,9 +69,7 @@ def fold_batch_norms(module: nn.Module) -> nn.Module:
 
 def probe_cuda() -> str:
     if not torch.cuda.is_available():
-        raise BackendError(
-            "this PyTorch cannot use a GPU: install a CUDA build of it, and check `nvidia-smi`"
-        )
+        raise BackendError("this PyTorch cannot use a GPU: install a CUDA build of it, and check `nvidia-smi`")
     return f"PyTorch {torch.__version__}"
 
 
@@ -95,9 +93,7 @@ class CudaGraphEngine(TorchEngine):
     def call(self, stage: Stage, inputs: list[Tensor]) -> Tensor:
         if stage.name not in self._captured:
             return super().call(stage, inputs)
-        size = (
-            CHUNK if len(inputs[0]) > CHUNK // 3 + 1 else CHUNK // 3 + 1
-        )  # key frames and live rounds are few
+        size = CHUNK if len(inputs[0]) > CHUNK // 3 + 1 else CHUNK // 3 + 1  # key frames and live rounds are few
         if (stage.name, size) not in self._graphs:
             self._graphs[stage.name, size] = self._capture(stage, inputs, size)
         return self._graphs[stage.name, size](inputs)
@@ -105,19 +101,18 @@ class CudaGraphEngine(TorchEngine):
     def _capture(self, stage: Stage, examples: list[Tensor], size: int) -> Callable[[list[Tensor]], Tensor]:
         buffers = [example[:1].repeat_interleave(size, 0) for example in examples]
         graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        # Autocast keeps its fp16 copies of the weights only while it is open, so the graph gets its own.
         module = self.stages[stage.name]
-        if stage.reads_pixels:
+        if stage.reads_pixels:  # Or the graph would convert these weights again at every replay.
             for layer in module.modules():
                 if isinstance(layer, nn.Conv2d | nn.Linear):
                     layer.half()
-        with torch.autocast("cuda", torch.float16, enabled=stage.reads_pixels, cache_enabled=False):
-            with torch.cuda.stream(side), torch.backends.cudnn.flags(enabled=True, benchmark=True):
-                module(*buffers)  # cuDNN chooses its kernels here, which it cannot do during capture.
-                side.synchronize()
-                with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-                    output = module(*buffers).float()
+        side.wait_stream(torch.cuda.current_stream())
+        autocast = torch.autocast("cuda", torch.float16, enabled=stage.reads_pixels, cache_enabled=False)
+        with autocast, torch.cuda.stream(side), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            module(*buffers)  # cuDNN chooses its kernels here, which it cannot do during capture.
+            side.synchronize()
+            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                output = module(*buffers).float()
         torch.cuda.current_stream().wait_stream(side)
 
         def replay(inputs: list[Tensor]) -> Tensor:

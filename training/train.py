@@ -69,9 +69,7 @@ def train(start: str, data: Path, options: TrainOptions) -> None:
             held = set(validation)
             train_clips = [clip for clip in clips if clip.sample not in held]
             torch.manual_seed(recipe.seed)
-            model = Model.build(
-                recipe.network, spec_for(recipe, train_clips, known), recipe.model_dump(mode="json")
-            )
+            model = Model.build(recipe.network, spec_for(recipe, train_clips, known), recipe.model_dump(mode="json"))
             _initialise(model, recipe, parent, pose, options.freeze_backbone)
         identity = (
             recipe,
@@ -80,13 +78,9 @@ def train(start: str, data: Path, options: TrainOptions) -> None:
             options.freeze_backbone,
         )
         with open_run(options.output, recipe, worker, identity) as run:
-            phases = Phases(
-                model, train_clips, [clip for clip in clips if clip.sample in held], run, options.epochs
-            )
+            phases = Phases(model, train_clips, [clip for clip in clips if clip.sample in held], run, options.epochs)
             if "pose" in model.stages and pose is None and parent is None:
-                phases.fit_pose(
-                    teacher.build(recipe.view) if teacher else dataset.root / "keypoints.npz", recipe.view
-                )
+                phases.fit_pose(teacher.build(recipe.view) if teacher else dataset.root / "keypoints.npz", recipe.view)
             if recipe.start == "autoencoder" and not options.freeze_backbone and parent is None:
                 phases.fit_autoencoder()
             phases.fit_recognizer(options.output, dataset.layout, frozen=options.freeze_backbone)
@@ -138,15 +132,11 @@ def _split(dataset: Dataset, task: str, options: TrainOptions) -> tuple[list[Sam
     elif options.validation:
         validation = load_dataset(Path(options.validation), task, options.tier).samples
         if shared := set(training) & set(validation):
-            raise UserError(
-                f"{min(each.video for each in shared)} is in both the training and the validation set"
-            )
+            raise UserError(f"{min(each.video for each in shared)} is in both the training and the validation set")
     elif not validation:
         training, validation = hold_out(training, task)
         if not validation:
-            log.warning(
-                "Too few clips can be spared for validation: training on all, and keeping the last epoch"
-            )
+            log.warning("Too few clips can be spared for validation: training on all, and keeping the last epoch")
     log.info("Training on %d clips and validating on %d", len(training), len(validation))
     return training, validation
 
@@ -161,11 +151,7 @@ def _pose_sources(
         return None, None
     if options.pose:
         given = pose_files.load_pose(options.pose)
-        teaches = (
-            recipe.pose_source == "fit"
-            and given.settings.network in ("hrnet_w32", "hrnet_w48")
-            and not parent
-        )
+        teaches = recipe.pose_source == "fit" and given.settings.network in ("hrnet_w32", "hrnet_w48") and not parent
         return (None, given) if teaches else (given, None)
     if parent or (recipe.pose_source == "fit" and (dataset.root / "keypoints.npz").is_file()):
         return None, None
@@ -173,9 +159,7 @@ def _pose_sources(
     return (None, official) if recipe.pose_source == "fit" else (official, None)
 
 
-def _initialise(
-    model: Model, recipe: Recipe, parent: Model | None, pose: PoseWeights | None, frozen: bool
-) -> None:
+def _initialise(model: Model, recipe: Recipe, parent: Model | None, pose: PoseWeights | None, frozen: bool) -> None:
     if parent:
         inherit(model, parent, [name for name in model.stages if name != "pose" or pose is None])
         if parent.spec.provenance == "trained":  # It has seen longer clips than a few new ones may be.

@@ -68,7 +68,5 @@ def load_object_array(path: Path) -> Any:
 
 def _refusal(path: Path, error: Exception) -> UserError:
     if named := re.search(r"GLOBAL (\S+)", str(error)):
-        return UserError(
-            f"{path} is refused: loading it would run {named[1]}, and only plain data is allowed"
-        )
+        return UserError(f"{path} is refused: loading it would run {named[1]}, and only plain data is allowed")
     return UserError(f"{path} is damaged, or not the kind of file expected here ({type(error).__name__})")

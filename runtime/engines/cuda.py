@@ -89,12 +89,12 @@ class CudaStream:
 
 
 def _view(address: int, like: DeviceArray) -> Array:
-    return np.frombuffer((ctypes.c_byte * like.nbytes).from_address(address), like.dtype).reshape(like.shape)
+    return np.frombuffer(memoryview((ctypes.c_byte * like.nbytes).from_address(address)), like.dtype).reshape(
+        like.shape
+    )
 
 
-def _release(
-    driver: Any, context: Any, stream: Any, buffers: dict[tuple[str, bool], tuple[int, int]]
-) -> None:
+def _release(driver: Any, context: Any, stream: Any, buffers: dict[tuple[str, bool], tuple[int, int]]) -> None:
     driver.cuCtxSetCurrent(context)
     driver.cuStreamSynchronize(stream)
     for (_, pinned), (address, _) in buffers.items():

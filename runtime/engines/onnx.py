@@ -21,9 +21,7 @@ def cpu_session(graph: Path | bytes, threads: int = 0, *, simulate: bool = False
     options = _options()
     options.add_session_config_entry("session.disable_quant_qdq", str(int(simulate)))
     options.intra_op_num_threads = threads
-    options.add_session_config_entry(
-        "session.intra_op.allow_spinning", "0"
-    )  # The decoder needs those cycles.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The decoder needs those cycles.
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
@@ -42,7 +40,8 @@ def probe_cuda() -> str:
     hardware.require_gpu()
     if CUDA not in onnxruntime.get_available_providers():
         raise BackendError(
-            f"this ONNX Runtime has no CUDA: run `pip uninstall onnxruntime onnxruntime-gpu`, then {install_line('cuda')}"
+            "this ONNX Runtime has no CUDA: run `pip uninstall onnxruntime onnxruntime-gpu`, "
+            f"then {install_line('cuda')}"
         )
     return probe_cpu()
 
@@ -62,9 +61,7 @@ def cuda_session(graph: Path | bytes) -> Any:
     settings = {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
     session = onnxruntime.InferenceSession(graph, _options(), providers=[(CUDA, settings)])
     if CUDA not in session.get_providers():  # The library falls back to the CPU without raising.
-        raise BackendError(
-            f"ONNX Runtime could not load its CUDA and cuDNN libraries: {install_line('cuda')}"
-        )
+        raise BackendError(f"ONNX Runtime could not load its CUDA and cuDNN libraries: {install_line('cuda')}")
     session.disable_fallback()
     return session
 

@@ -24,8 +24,7 @@ class ParallelEngine:
         self.name, self._head, self._cores = name, spec.head, usable_cores()
         self._pool = ThreadPoolExecutor(self._cores, "slrdeploy-cpu")
         self._runners = {
-            stage.name: make_runner(stage, min(self._cores, 4) if stage == spec.head else 1)
-            for stage in spec.stages
+            stage.name: make_runner(stage, min(self._cores, 4) if stage == spec.head else 1) for stage in spec.stages
         }
 
     def upload(self, name: str, array: Array) -> Array:
@@ -42,7 +41,5 @@ class ParallelEngine:
         size = -(-count // self._cores)
         if stage.reads_pixels:
             size = max(min(size, PIXELS_AT_ONCE // inputs[PIXELS][0].size), 1)
-        slices = [
-            {name: rows[at : at + size] for name, rows in inputs.items()} for at in range(0, count, size)
-        ]
+        slices = [{name: rows[at : at + size] for name, rows in inputs.items()} for at in range(0, count, size)]
         return np.concatenate(list(self._pool.map(runner, slices)))

@@ -49,9 +49,7 @@ class TensorRtEngine:
         context = self._contexts[stage.name]
         for name in stage.inputs:
             tensor = tensors[name]
-            self._check(
-                context.set_input_shape(name, tensor.shape), f"refuses {name} of shape {tensor.shape}"
-            )
+            self._check(context.set_input_shape(name, tensor.shape), f"refuses {name} of shape {tensor.shape}")
             self._check(context.set_tensor_address(name, tensor.address), f"cannot bind {name}")
         shape = tuple(context.get_tensor_shape(stage.output))
         self._check(bool(shape) and min(shape) > 0, f"cannot tell the shape of {stage.output}")
@@ -66,10 +64,7 @@ class TensorRtEngine:
         name = self._library.engine_name(stage, bundle.spec, bundle.manifest.files[graph])
         cached = cache_dir("tensorrt") / name
         for path in [*([bundle.file(name)] if name in bundle.manifest.files else []), cached]:
-            if (
-                path.exists()
-                and (engine := self._runtime.deserialize_cuda_engine(path.read_bytes())) is not None
-            ):
+            if path.exists() and (engine := self._runtime.deserialize_cuda_engine(path.read_bytes())) is not None:
                 return engine
         plan = self._library.build(bundle.file(graph), stage, bundle.spec)
         engine = self._runtime.deserialize_cuda_engine(plan)

@@ -96,6 +96,4 @@ def library() -> Library:
                 return Library(importlib.import_module(name))
             except (ImportError, OSError) as error:
                 raise BackendError(f"{name} does not load ({error}): {install_line(name)}") from error
-    raise BackendError(
-        f"TensorRT is not installed: {install_line('tensorrt')}, or with the extra tensorrt-rtx"
-    )
+    raise BackendError(f"TensorRT is not installed: {install_line('tensorrt')}, or with the extra tensorrt-rtx")

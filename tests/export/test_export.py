@@ -20,7 +20,13 @@ from slrdeploy.training.drawn.clips import write_dataset
 from slrdeploy.training.torch_engine import TorchEngine
 
 STAGES = Stage(name="frames", inputs=("pixels",), output="x"), Stage(name="head", inputs=("x",), output="log_probs")
-SPEC = Spec(architecture="own", task="continuous", vocabulary=("A", "B"), stages=STAGES, view=View(resize=32, crop=32, framing="center"))
+SPEC = Spec(
+    architecture="own",
+    task="continuous",
+    vocabulary=("A", "B"),
+    stages=STAGES,
+    view=View(resize=32, crop=32, framing="center"),
+)
 
 
 class Mean(nn.Module):
@@ -57,14 +63,17 @@ def traced_once(monkeypatch, request):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"attention": ["spatial", "early"], "pooling": False}, {"attention": [], "bidirectional": False, "layers": 2}]
+    "settings",
+    [{"attention": ["spatial", "early"], "pooling": False}, {"attention": [], "bidirectional": False, "layers": 2}],
 )
 def test_the_ablations_heads_export_at_every_length(settings):
     model = small_model(streams=["rgb"], **settings)
     reference = Reference(model.spec, TorchEngine(model.stages))
     cases = reference.drawn()["head"]
     assert [len(case.inputs["frame_features"]) for case in cases] == [1, 5, 37, 400]
-    assert candidates.exact_graph(model.spec, model.spec.head, model.stages["head"], reference.traced()["head"][0], cases).passes
+    assert candidates.exact_graph(
+        model.spec, model.spec.head, model.stages["head"], reference.traced()["head"][0], cases
+    ).passes
 
 
 def test_stock_layers_that_the_exporter_fixes_to_one_length_work(tmp_path):
@@ -159,7 +168,12 @@ def test_the_gate_refuses_an_int8_that_changes_the_glosses(demo, clips, cli, tmp
     monkeypatch.setattr(candidates.Candidate, "passes", True)
     arguments = "export", demo / "ckpt.pt", "-o", tmp_path / "out", "--clips", clips, "--target", "cpu"
     status, _, log = cli(*arguments, "--precision", "int8")
-    assert (status, "refuses frames int8, pose int8" in log, "drift" in log, (tmp_path / "out").exists()) == (1, True, True, False)
+    assert (status, "refuses frames int8, pose int8" in log, "drift" in log, (tmp_path / "out").exists()) == (
+        1,
+        True,
+        True,
+        False,
+    )
 
 
 def test_int8_runs_as_integers_and_says_when_it_is_unchecked(demo, cli, tmp_path, traced_once):

@@ -14,7 +14,9 @@ from slrdeploy.training.drawn.clips import model_frames
 from slrdeploy.training.torch_engine import TorchEngine
 from slrdeploy.training.untrained import untrained_model
 
-needs_tensorrt = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx"), reason="TensorRT-RTX is not installed")
+needs_tensorrt = pytest.mark.skipif(
+    not importlib.util.find_spec("tensorrt_rtx"), reason="TensorRT-RTX is not installed"
+)
 
 
 @pytest.fixture(scope="module", params=["stamf", "cbam-bilstm"])
@@ -61,7 +63,7 @@ def test_export_puts_engines_in_a_bundle_that_still_runs_on_a_cpu(isolated, sign
 
 @needs_tensorrt
 def test_a_length_frozen_inside_a_graph_fails_the_build(isolated, tmp_path):
-    text = "g (float[n, 4] frame_features) => (float[5, 2, 2] log_probs) <int64[3] s = {5, 2, 2}> { log_probs = Reshape(frame_features, s) }"
+    text = "g (float[n, 4] x) => (float[5, 2, 2] y) <int64[3] s = {5, 2, 2}> { y = Reshape(x, s) }"
     onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> {text}'), tmp_path / "frozen.onnx")
     spec = Bundle(isolated / "exported").spec
     with pytest.raises(UserError, match="every length"):

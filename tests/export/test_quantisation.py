@@ -45,6 +45,8 @@ def test_equalisation_is_exact_and_keeps_small_channels():
     expected, calibration = network(torch.from_numpy(held_out)).detach().numpy(), Calibration(graph, frames[:32])
     for target in ("cpu", "gpu"):
         for in_float, bound in ((calibration.convs, 1e-4), ((), 0.15)):
-            session = cpu_session(Quantizer(calibration, target).build(in_float).SerializeToString(), simulate=target == "gpu")
+            session = cpu_session(
+                Quantizer(calibration, target).build(in_float).SerializeToString(), simulate=target == "gpu"
+            )
             error = np.linalg.norm(session.run(None, {"pixels": held_out})[0] - expected)
             assert error / np.linalg.norm(expected - expected.mean(0)) < bound

@@ -56,7 +56,9 @@ def test_format_1_still_opens():
     frames = np.random.default_rng(0).integers(0, 255, (12, 32, 32, 3), np.uint8)
     expected = json.loads((FIXTURES / "format-1/expected.json").read_text())
     for name in ("ckpt.pt", "exported"):
-        found = slrdeploy.load(FIXTURES / "format-1" / name, "onnx-cpu" if name == "exported" else "auto").recognize(frames, 25)
+        found = slrdeploy.load(FIXTURES / "format-1" / name, "onnx-cpu" if name == "exported" else "auto").recognize(
+            frames, 25
+        )
         assert found.alternatives[0].text == expected["text"]
         assert found.alternatives[0].probability == pytest.approx(expected["probability"], rel=0.01)
 

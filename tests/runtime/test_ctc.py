@@ -37,14 +37,18 @@ def test_alignment_is_the_likeliest_path_of_its_labels(seed):
         path = [0] * 5
         for span in ctc.align(log_probs, hypothesis.labels):
             path[span.start : span.end] = [span.label] * (span.end - span.start)
-        assert tuple(path) == max((p, path) for labels, path, p in all_paths(log_probs) if labels == hypothesis.labels)[1]
+        assert (
+            tuple(path) == max((p, path) for labels, path, p in all_paths(log_probs) if labels == hypothesis.labels)[1]
+        )
 
 
 def test_pruned_probabilities_agree_with_pytorch_across_skipped_blanks():
     log_probs = random_log_probs(1, 40, 30, sharpness=6)
     log_probs[::2] = torch.tensor([0.0] + [-30.0] * 29).log_softmax(0).numpy()
     best = ctc.beam_search(log_probs)[0]
-    loss = torch.nn.functional.ctc_loss(torch.tensor(log_probs), torch.tensor(best.labels), [40], [len(best.labels)], reduction="sum")
+    loss = torch.nn.functional.ctc_loss(
+        torch.tensor(log_probs), torch.tensor(best.labels), [40], [len(best.labels)], reduction="sum"
+    )
     assert best.log_probability == pytest.approx(-loss.item(), abs=0.5)
     assert best.log_probability <= -loss.item() + 1e-9
 

@@ -13,12 +13,16 @@ from support import COMMAND, SENTENCE, ffmpeg
 
 from slrdeploy import UserError
 from slrdeploy.runtime import live_sources, scoring
+from slrdeploy.runtime.chain import Chain
+from slrdeploy.runtime.recognizer import Recognizer
 from slrdeploy.training.drawn.clips import DEMO_SENTENCE, FIRST_UNSEEN_SIGNER, draw
 
 
 @pytest.fixture(scope="module")
 def transport_stream(demo, tmp_path_factory):
-    return ffmpeg("-i", demo / "video.mp4", "-tune", "zerolatency", tmp_path_factory.mktemp("live") / "v.ts").read_bytes()
+    return ffmpeg(
+        "-i", demo / "video.mp4", "-tune", "zerolatency", tmp_path_factory.mktemp("live") / "v.ts"
+    ).read_bytes()
 
 
 @pytest.fixture
@@ -52,7 +56,9 @@ def test_glosses_are_provisional_first_and_committed_before_the_end(model):
 
 def test_a_slow_machine_skips_frames_and_says_so(model, monkeypatch, caplog):
     per_frame = model.chain.per_frame
-    monkeypatch.setattr(model.chain, "per_frame", lambda pixels, *a: (time.sleep(0.08 * len(pixels)), per_frame(pixels, *a))[1])
+    monkeypatch.setattr(
+        model.chain, "per_frame", lambda pixels, *a: (time.sleep(0.08 * len(pixels)), per_frame(pixels, *a))[1]
+    )
     frames = draw(DEMO_SENTENCE, FIRST_UNSEEN_SIGNER).frames
     stream = model.stream(iter(frames), 25)
     glosses = list(stream)
@@ -103,7 +109,9 @@ def test_ffmpeg_over_loopback(demo, model):
 
 
 def test_a_stream_that_ends_abruptly_keeps_what_came(model, transport_stream, serve):
-    words = [gloss.text for gloss in model.stream(serve(transport_stream[: len(transport_stream) * 3 // 4 + 7], stall=False))]
+    words = [
+        gloss.text for gloss in model.stream(serve(transport_stream[: len(transport_stream) * 3 // 4 + 7], stall=False))
+    ]
     assert words[:3] == list(DEMO_SENTENCE[:3])
     assert len(words) < 6
 
@@ -118,7 +126,9 @@ def test_a_stalled_stream_gives_its_glosses_and_then_an_error(model, transport_s
 
 def test_ctrl_c_on_a_silent_pipe_ends_cleanly_with_what_was_recognised(demo, transport_stream):
     reader, writer = os.pipe()
-    with subprocess.Popen([*COMMAND, "infer", "-"], stdin=reader, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=demo, text=True) as process:
+    with subprocess.Popen(
+        [*COMMAND, "infer", "-"], stdin=reader, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=demo, text=True
+    ) as process:
         os.write(writer, transport_stream)
         words = [process.stdout.readline().strip() for _ in range(4)]
         process.send_signal(signal.SIGINT)
@@ -135,3 +145,19 @@ def test_a_password_in_an_address_is_never_shown(model):
         with pytest.raises(UserError, match="cannot read video") as caught:
             list(model.stream(f"rtsp://me:secret@127.0.0.1:{unused.getsockname()[1]}/cam?key=secret"))
     assert "secret" not in str(caught.value)
+
+
+def test_what_is_pending_is_committed_when_the_signer_leaves(model):
+    spec = model.spec.model_copy(update={"view": model.spec.view.model_copy(update={"framing": "face"})})
+    signing, given = draw(["HOUSE"], FIRST_UNSEEN_SIGNER).frames, []
+
+    def frames():
+        for frame in [*signing, *[signing[0] * 0] * 500]:
+            time.sleep(0.01)
+            given.append(frame)
+            yield frame
+
+    stream = Recognizer(Chain(spec, model.chain.engine)).stream(frames(), 25)
+    assert next(stream).text == "HOUSE"
+    stream.stop()
+    assert len(given) < 400

@@ -41,14 +41,28 @@ def test_cover_art_is_not_the_video(demo, model, tmp_path):
     arguments = ["-map", 0, "-map", 1, "-c", "copy", "-disposition:v:0", "attached_pic"]
     video = ffmpeg("-i", cover, "-i", demo / "video.mp4", *arguments, tmp_path / "cover.mp4")
     assert model.recognize(video).text == SENTENCE
-    song = ffmpeg("-i", cover, "-f", "lavfi", "-i", "sine=d=1", *arguments[:4], "-c:v", "copy", *arguments[6:], tmp_path / "song.mp4")
+    song = ffmpeg(
+        "-i",
+        cover,
+        "-f",
+        "lavfi",
+        "-i",
+        "sine=d=1",
+        *arguments[:4],
+        "-c:v",
+        "copy",
+        *arguments[6:],
+        tmp_path / "song.mp4",
+    )
     with pytest.raises(UserError, match="no video stream"):
         model.recognize(song)
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])
 def test_rotation_metadata_is_applied_as_ffmpeg_applies_it(demo, tmp_path, degrees):
-    turned = ffmpeg("-i", demo / "video.mp4", "-t", 0.2, "-c", "copy", "-metadata:s:v", f"rotate={degrees}", tmp_path / "t.mp4")
+    turned = ffmpeg(
+        "-i", demo / "video.mp4", "-t", 0.2, "-c", "copy", "-metadata:s:v", f"rotate={degrees}", tmp_path / "t.mp4"
+    )
     upright = ffmpeg("-i", turned, "-qp", 0, tmp_path / "upright.mp4")
     first = [pixels_of(video, framing="stretch")[0] for video in (turned, upright, demo / "video.mp4")]
     np.testing.assert_array_equal(first[0], first[1])
@@ -72,9 +86,22 @@ def test_awkward_real_files(real_data, tmp_path):
     for name in ("chrome57.webm", "h265_10bits.mp4", "sideways movie.mov"):
         video = real_data / "awkward" / name
         frames = list(open_video(video, None, 25).frames())
-        plain = ffmpeg("-i", video, "-an", "-fps_mode", "passthrough", "-c:v", "ffv1", "-pix_fmt", "yuv420p", tmp_path / "plain.mkv")
+        plain = ffmpeg(
+            "-i",
+            video,
+            "-an",
+            "-fps_mode",
+            "passthrough",
+            "-c:v",
+            "ffv1",
+            "-pix_fmt",
+            "yuv420p",
+            tmp_path / "plain.mkv",
+        )
         assert len(frames) == len(list(open_video(plain, None, 25).frames()))
-        assert len(pixels_of(video, framing="center")) == pytest.approx(25 * (frames[-1].time + frames[-1].duration), abs=1)
+        assert len(pixels_of(video, framing="center")) == pytest.approx(
+            25 * (frames[-1].time + frames[-1].duration), abs=1
+        )
         ours, theirs = (pixels_of(each, framing="center", frames=30).astype(int) for each in (video, plain))
         assert len(ours) == 30
         assert np.abs(ours[0] - theirs[0]).mean() < 3
@@ -137,7 +164,12 @@ def test_other_bad_input_is_named(model, tmp_path):
         with pytest.raises(UserError, match=f"{video}: .*{cause}"):
             model.recognize(tmp_path / video)
     frames = np.zeros((2, 32, 32, 3), np.uint8)
-    for array, fps, cause in [(frames, None, "fps"), (frames, 1e6, "fps"), (frames / 1, 25, "uint8"), (frames[0], 25, "frames")]:
+    for array, fps, cause in [
+        (frames, None, "fps"),
+        (frames, 1e6, "fps"),
+        (frames / 1, 25, "uint8"),
+        (frames[0], 25, "frames"),
+    ]:
         with pytest.raises(UserError, match=cause):
             model.recognize(array, fps)
 

@@ -39,7 +39,9 @@ def test_elan_reads_back_and_finds_its_video(result, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/a.eaf").write_text(render(result, "eaf", tmp_path / "out"), encoding="utf-8")
     eaf = pympi.Eaf(str(tmp_path / "out/a.eaf"))
-    assert eaf.get_annotation_data_for_tier("Glosses") == [(3599_000 + 2000 * n, 3599_160 + 2000 * n, t) for n, t in enumerate(TEXTS)]
+    assert eaf.get_annotation_data_for_tier("Glosses") == [
+        (3599_000 + 2000 * n, 3599_160 + 2000 * n, t) for n, t in enumerate(TEXTS)
+    ]
     assert (tmp_path / "out" / unquote(eaf.get_linked_files()[0]["RELATIVE_MEDIA_URL"])).samefile(result.video)
 
 

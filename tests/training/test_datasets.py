@@ -109,7 +109,10 @@ def test_phoenix_layouts(real_data, tmp_path, layout):
             shutil.copyfile(source, tables / source.name)
             frames /= "1"
         else:
-            lines = ["name|video|start|end|speaker|orth|translation", *(f'{a}|{b}|-1|-1|{c}|{d}|"so' for a, b, c, d in rows)]
+            lines = [
+                "name|video|start|end|speaker|orth|translation",
+                *(f'{a}|{b}|-1|-1|{c}|{d}|"so' for a, b, c, d in rows),
+            ]
             (tables / f"PHOENIX-2014-T.{source.name}").write_text("\n".join(lines))
         frames.mkdir(parents=True)
         cv2.imwrite(str(frames / "0.png"), np.zeros((260, 210, 3), np.uint8))
@@ -123,8 +126,18 @@ def test_phoenix_layouts(real_data, tmp_path, layout):
 @pytest.mark.parametrize(
     ("index", "real", "videos", "labels"),
     [
-        ("corpus.txt", "corpus.txt", ["color/000000/P01_s1_00_0_color.avi", "color/000002/P41_s1_02_0._color.avi"], ["他 的 同 学 是 警 察", "我 的 爸 爸 是 商 人"]),
-        ("dictionary.txt", "slr500-dictionary.txt", ["000000/P01_01_00_0_color.avi", "002/P50_01_02_0._color.mp4"], ["情况", "形势"]),
+        (
+            "corpus.txt",
+            "corpus.txt",
+            ["color/000000/P01_s1_00_0_color.avi", "color/000002/P41_s1_02_0._color.avi"],
+            ["他 的 同 学 是 警 察", "我 的 爸 爸 是 商 人"],
+        ),
+        (
+            "dictionary.txt",
+            "slr500-dictionary.txt",
+            ["000000/P01_01_00_0_color.avi", "002/P50_01_02_0._color.mp4"],
+            ["情况", "形势"],
+        ),
     ],
 )
 def test_ustc_layouts(real_data, tmp_path, index, real, videos, labels):

@@ -43,13 +43,18 @@ def test_each_clean_up_rule_on_the_raw_training_glosses(real_data, pattern, beco
 
 
 def test_the_other_sets_rules():
-    assert cleaned("__ON__ loc-NORDRAUM cl-NORD REGEN-PLUSPLUS __PU__ REGEN poss-MEIN".split(), "phoenix2014t") == ["NORD", "REGEN", "poss-MEIN"]
+    raw = ["__ON__", "loc-NORDRAUM", "cl-NORD", "REGEN-PLUSPLUS", "__PU__", "REGEN", "poss-MEIN"]
+    assert cleaned(raw, "phoenix2014t") == [
+        "NORD",
+        "REGEN",
+        "poss-MEIN",
+    ]
     assert cleaned(["同学", "是"], "csl") == ["同", "学", "是"]
     assert cleaned(["loc-A", "A"], "own") == ["loc-A", "A"]
 
 
 def test_a_sentence_is_shown_aligned():
-    shown = Sentence.scored("one", "同 B C D".split(), "同 b X D E".split(), "own").aligned()
+    shown = Sentence.scored("one", ["同", "B", "C", "D"], ["同", "b", "X", "D", "E"], "own").aligned()
     assert shown.splitlines() == ["one", "  REF 同 B C D ***", "  HYP 同 B X D E", "           S   I"]
 
 
@@ -58,7 +63,9 @@ def test_a_model_and_its_saved_output_score_the_same(demo, sentences, cli, tmp_p
     for form in ("json", "ctm"):
         videos = [sample.video for sample in load_dataset(sentences, "continuous").split("train")]
         (tmp_path / f"h.{form}").write_text(cli("infer", *videos, "-m", demo / "exported", "--format", form)[1])
-        cli("eval", sentences, "--split", "train", "--hypotheses", tmp_path / f"h.{form}", "--json", tmp_path / "b.json")
+        cli(
+            "eval", sentences, "--split", "train", "--hypotheses", tmp_path / f"h.{form}", "--json", tmp_path / "b.json"
+        )
         assert (tmp_path / "b.json").read_text() == (tmp_path / "a.json").read_text()
     assert json.loads((tmp_path / "a.json").read_text())["wer"] < 0.2
 
@@ -74,7 +81,8 @@ def test_top_1_and_top_5(isolated, signs, cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("hypotheses", "cause"), [("a 1 0 1\n", "line 1"), ("other 1 0 1 A\n", "'other' has no reference"), (None, "no such file")]
+    ("hypotheses", "cause"),
+    [("a 1 0 1\n", "line 1"), ("other 1 0 1 A\n", "'other' has no reference"), (None, "no such file")],
 )
 def test_a_scorer_that_fails_prints_no_figure(cli, tmp_path, hypotheses, cause):
     (tmp_path / "r.stm").write_text("a 1 s 0 9 A B\n")

@@ -108,13 +108,28 @@ def test_every_problem_is_listed_before_training(recipe, cli, tmp_path):
     rows = ["short.mp4,A B C", "short.mp4,", "missing.mp4,A", "broken.mp4,A", "frames,A", "short.mp4,A B"]
     (tmp_path / "labels.csv").write_text("\n".join(["video,glosses", *rows]))
     status, _, log = cli("train", recipe(RGB), ".")
-    causes = ["5 of 6", "8 frames are too few for its 3 glosses", "no label", "missing.mp4: no such", "broken.mp4: not a video", "frames: the folder holds no frames"]
+    causes = [
+        "5 of 6",
+        "8 frames are too few for its 3 glosses",
+        "no label",
+        "missing.mp4: no such",
+        "broken.mp4: not a video",
+        "frames: the folder holds no frames",
+    ]
     assert (status, [cause for cause in causes if cause not in log]) == (1, [])
     assert not list(tmp_path.glob("ckpt*"))
 
 
 def test_boxes_and_keypoints_are_computed_once(demo, recipe, sentences, cli, fresh_cache, monkeypatch):
-    arguments = "train", recipe(f"preset = 'demo'\n{VIEW}cache_gigabytes = 0\n"), sentences, "--epochs", 1, "--streams", "pose"
+    arguments = (
+        "train",
+        recipe(f"preset = 'demo'\n{VIEW}cache_gigabytes = 0\n"),
+        sentences,
+        "--epochs",
+        1,
+        "--streams",
+        "pose",
+    )
     assert cli(*arguments, "--pose", demo / "ckpt.pt")[0] == 0
     monkeypatch.setattr(store, "apply", None)
     monkeypatch.setattr(prepare, "Clip", None)
@@ -124,7 +139,11 @@ def test_boxes_and_keypoints_are_computed_once(demo, recipe, sentences, cli, fre
 def test_checkpointing_changes_neither_loss_nor_gradients():
     torch.manual_seed(0)
     batch = {"pixels": torch.randint(255, (20, 64, 64, 3), dtype=torch.uint8), "mirrored": torch.arange(20) < 9}
-    batch |= {"lengths": torch.tensor([9, 11]), "labels": torch.tensor([1, 2, 3]), "label_lengths": torch.tensor([1, 2])}
+    batch |= {
+        "lengths": torch.tensor([9, 11]),
+        "labels": torch.tensor([1, 2, 3]),
+        "label_lengths": torch.tensor([1, 2]),
+    }
     gradients = []
     for frames in (100, 6):
         task = RecognitionTask(small_model(streams=["rgb"]), frames, frozen=False, one_clip_a_step=True).train()
@@ -162,25 +181,45 @@ def test_two_processes_under_torchrun_write_one_checkpoint(recipe, sentences, tm
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
     text = f"preset = 'demo'\n{VIEW}schedule = {{ batch = 1, accumulate = 2 }}\n"
-    subprocess.run([*launcher, "-m", "slrdeploy", "train", recipe(text), sentences, "--epochs=2", "--device=cpu"], check=True, timeout=200)
+    subprocess.run(
+        [*launcher, "-m", "slrdeploy", "train", recipe(text), sentences, "--epochs=2", "--device=cpu"],
+        check=True,
+        timeout=200,
+    )
     assert sorted(path.name for path in tmp_path.glob("ckpt*")) == ["ckpt.metrics.jsonl", "ckpt.pt"]
     assert [record["phase"] for record in metrics(tmp_path)] == ["pose network"] * 2 + ["recogniser"] * 2
     assert load_model(tmp_path / "ckpt.pt").spec.architecture == "stamf"
 
 
-def test_the_official_pose_network_is_downloaded_and_its_hash_checked(recipe, sentences, cli, tmp_path, fresh_cache, monkeypatch):
+def test_the_official_pose_network_is_downloaded_and_its_hash_checked(
+    recipe, sentences, cli, tmp_path, fresh_cache, monkeypatch
+):
     weights = HrnetSettings(network="hrnet_w32").build(small_model().spec.view).state_dict()
-    torch.save({"state_dict": renamed(weights, [("backbone.", "backbone."), ("final", "keypoint_head.final")])}, tmp_path / "w.pth")
-    with http.server.HTTPServer(("127.0.0.1", 0), partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+    torch.save(
+        {"state_dict": renamed(weights, [("backbone.", "backbone."), ("final", "keypoint_head.final")])},
+        tmp_path / "w.pth",
+    )
+    with http.server.HTTPServer(
+        ("127.0.0.1", 0), partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(pose_files, "OFFICIAL_URL", f"http://127.0.0.1:{server.server_port}/w.pth")
         status, _, log = cli("train", "stamf", sentences)
         assert (status, [part for part in ("hash", "--pose", "--streams rgb") if part not in log]) == (1, [])
         assert not list(fresh_cache.rglob("*.pth"))
-        monkeypatch.setattr(pose_files, "OFFICIAL_SHA256_PREFIX", hashlib.sha256((tmp_path / "w.pth").read_bytes()).hexdigest()[:8])
+        monkeypatch.setattr(
+            pose_files, "OFFICIAL_SHA256_PREFIX", hashlib.sha256((tmp_path / "w.pth").read_bytes()).hexdigest()[:8]
+        )
         assert pose_files.official_pose().settings.network == "hrnet_w32"
         server.shutdown()
     # With no keypoints.npz, the light network is fitted to the large one's output.

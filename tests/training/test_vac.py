@@ -24,7 +24,9 @@ class PlainVac(nn.Module):
         super().__init__()
         self.conv2d, self.conv1d, self.temporal_model = torchvision.models.resnet18(), nn.Module(), nn.Module()
         self.conv2d.fc = nn.Identity()
-        blocks = [(nn.Conv1d(size, width, 5), nn.BatchNorm1d(width), nn.ReLU(), nn.MaxPool1d(2)) for size in (512, width)]
+        blocks = [
+            (nn.Conv1d(size, width, 5), nn.BatchNorm1d(width), nn.ReLU(), nn.MaxPool1d(2)) for size in (512, width)
+        ]
         self.conv1d.temporal_conv, self.conv1d.fc = nn.Sequential(*blocks[0], *blocks[1]), nn.Linear(width, 5)
         self.temporal_model.rnn = nn.LSTM(width, width // 2, 2, bidirectional=True)
         self.classifier = nn.Linear(5, width, bias=False) if normalised else nn.Linear(width, 5)
@@ -44,7 +46,10 @@ class PlainVac(nn.Module):
 
 
 def save_vac(folder, network, *, parallel=False, numpy_1=False):
-    state = {key.replace("conv2d.", "conv2d.module.") if parallel else key: value for key, value in network.state_dict().items()}
+    state = {
+        key.replace("conv2d.", "conv2d.module.") if parallel else key: value
+        for key, value in network.state_dict().items()
+    }
     rng_state = {"torch": torch.get_rng_state(), "numpy": np.random.get_state(), "random": random.getstate()}
     path = folder / "vac.pt"
     torch.save({"model_state_dict": state, "optimizer_state_dict": {"state": {}}, "rng_state": rng_state}, path)

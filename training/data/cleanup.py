@@ -12,9 +12,7 @@ _UNSCORED = {"__EMOTION__", "__PU__", "__LEFTHAND__", "__EPENTHESIS__"}
 
 def cleaned(glosses: Sequence[str], layout: Layout) -> list[str]:
     if layout == "phoenix2014":
-        stripped = (
-            re.sub(r"loc-|cl-|qu-|poss-|lh-|-PLUSPLUS|(?<=[A-Z]{2})RAUM", "", gloss) for gloss in glosses
-        )
+        stripped = (re.sub(r"loc-|cl-|qu-|poss-|lh-|-PLUSPLUS|(?<=[A-Z]{2})RAUM", "", gloss) for gloss in glosses)
         return [_SPELLINGS.get(gloss, gloss) for gloss in stripped if gloss and gloss not in _UNSCORED]
     if layout == "phoenix2014t":
         stripped = (re.sub(r"__\w+__|loc-|cl-|-PLUSPLUS|(?<=[A-Z]{2})RAUM", "", gloss) for gloss in glosses)

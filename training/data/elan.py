@@ -53,9 +53,7 @@ def read_elan(root: Path, files: Sequence[Path], tier: str | None, task: str) ->
         runs = list(_runs(annotations, task))
         for number, run in enumerate(runs):
             start = max(run[0].start - MARGIN_SECONDS, runs[number - 1][-1].end if number else 0)
-            end = min(
-                run[-1].end + MARGIN_SECONDS, runs[number + 1][0].start if number + 1 < len(runs) else 1e9
-            )
+            end = min(run[-1].end + MARGIN_SECONDS, runs[number + 1][0].start if number + 1 < len(runs) else 1e9)
             start, end = (run[0].start, run[0].end) if task == "isolated" else (start, end)
             name = file.stem if len(runs) == 1 else f"{file.stem}-{number + 1}"
             label = " ".join(annotation.text for annotation in run)
@@ -70,9 +68,7 @@ def _tier(document: ElementTree.Element, name: str | None, file: Path) -> Elemen
     if name is None and len(tiers) == 1:
         return next(iter(tiers.values()))
     if name is None or tidy(name) not in tiers:
-        raise UserError(
-            f"{file}: choose the tier of glosses with --tier. It has {', '.join(map(repr, tiers))}"
-        )
+        raise UserError(f"{file}: choose the tier of glosses with --tier. It has {', '.join(map(repr, tiers))}")
     return tiers[tidy(name)]
 
 
@@ -100,9 +96,7 @@ def _runs(annotations: Sequence[Annotation], task: str) -> Iterator[list[Annotat
     run: list[Annotation] = []
     for item in annotations:
         if run and (
-            task == "isolated"
-            or item.start - run[-1].end > PAUSE_SECONDS
-            or item.end - run[0].start > LONGEST_SECONDS
+            task == "isolated" or item.start - run[-1].end > PAUSE_SECONDS or item.end - run[0].start > LONGEST_SECONDS
         ):
             yield run
             run = []

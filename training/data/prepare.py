@@ -48,9 +48,7 @@ def steps_needed(glosses: Sequence[str]) -> int:
     return len(glosses) + sum(first == second for first, second in itertools.pairwise(glosses))
 
 
-def prepare(
-    samples: Sequence[Sample], spec: Spec, *, need_labels: bool = True, tolerated: int = 0
-) -> list[Prepared]:
+def prepare(samples: Sequence[Sample], spec: Spec, *, need_labels: bool = True, tolerated: int = 0) -> list[Prepared]:
     """Fails with a list of every unusable sample, unless there are at most `tolerated` of them."""
     hashed = functools.cache(content_hash)
 
@@ -68,9 +66,7 @@ def prepare(
                 f"{sample.video}: {len(item)} frames are too few for its {len(glosses)} glosses, which need {least}"
             )
         if spec.view.frames and len(item) != spec.view.frames:
-            problems.append(
-                f"{sample.video}: the signer is in only {len(item)} of its {spec.view.frames} frames"
-            )
+            problems.append(f"{sample.video}: the signer is in only {len(item)} of its {spec.view.frames} frames")
         return problems or item
 
     with ThreadPoolExecutor(usable_cores()) as pool:
@@ -85,9 +81,7 @@ def prepare(
 
 
 def _frame(sample: Sample, view: View, content: str) -> Prepared:
-    key = key_of(
-        FRAMING_VERSION, content, sample.span, sample.fps, view.framing, view.resize, view.fps, view.frames
-    )
+    key = key_of(FRAMING_VERSION, content, sample.span, sample.fps, view.framing, view.resize, view.fps, view.frames)
     cached = cache_dir("boxes") / f"{key}.json"
     if cached.exists():
         duration, runs = json.loads(cached.read_bytes())
@@ -98,9 +92,7 @@ def _frame(sample: Sample, view: View, content: str) -> Prepared:
                 f"{clip.source.name}: {seconds:.0f} s is over the limit of {MAX_CLIP_SECONDS} s for training"
             )
         frames = [(crop.box, crop.source_index) for crop in clip.crops() for _ in crop.ticks]
-        runs = [
-            (box, [index for _, index in run]) for box, run in itertools.groupby(frames, lambda each: each[0])
-        ]
+        runs = [(box, [index for _, index in run]) for box, run in itertools.groupby(frames, lambda each: each[0])]
         duration = clip.duration
         remember(cached, json.dumps([duration, runs]))
     boxes = [box for corners, indices in runs for box in [Box(*corners)] * len(indices)]

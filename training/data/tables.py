@@ -35,10 +35,8 @@ def _rows(
         header.pop()
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise UserError(f"{path} has two columns called {repeated[0]!r}")
-    quoting = csv.QUOTE_NONE if separator == "|" else csv.QUOTE_MINIMAL
-    reader = csv.reader(
-        lines[start + 1 :], delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
-    )
+    quote = None if separator == "|" else '"'  # PHOENIX's tables hold unpaired quotes.
+    reader = csv.reader(lines[start + 1 :], delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True)
     rows = []
     for raw in reader:
         line, cells = start + 1 + reader.line_num, [cell.strip() for cell in raw]
@@ -62,15 +60,11 @@ def read_labels(path: Path) -> Dataset:
             raise UserError(f"{path}, line {line}: no video is named")
         name = row["video"].replace("\\", "/")
         signer = tidy(row.get("signer", "")).casefold() or None
-        samples.append(
-            Sample(name, _locate(path.parent, name), tidy(row["glosses"]), signer, SPLITS.get(split))
-        )
+        samples.append(Sample(name, _locate(path.parent, name), tidy(row["glosses"]), signer, SPLITS.get(split)))
     return Dataset(path.parent, samples)
 
 
 def _locate(folder: Path, name: str) -> Path:
     """macOS stores accents in file names decomposed, while tables usually hold them composed."""
-    spellings = (
-        folder / spelling for spelling in (name, *(unicodedata.normalize(f, name) for f in ("NFC", "NFD")))
-    )
+    spellings = (folder / spelling for spelling in (name, *(unicodedata.normalize(f, name) for f in ("NFC", "NFD"))))
     return next(filter(os.path.exists, spellings), folder / name)

@@ -21,10 +21,7 @@ def read_transcripts(path: Path, tier: str | None = None) -> Dataset:
                 pieces[name].append((start, tidy(text)))
             except (ValueError, LookupError, TypeError, AttributeError):
                 raise UserError(f"{path}, line {number}: not a valid {suffix[1:].upper()} line") from None
-    texts = {
-        name: " ".join(text for _, text in sorted(parts, key=lambda p: p[0]))
-        for name, parts in pieces.items()
-    }
+    texts = {name: " ".join(text for _, text in sorted(parts, key=lambda p: p[0])) for name, parts in pieces.items()}
     return Dataset(path, [Sample(name, Path(name), text) for name, text in texts.items()])
 
 

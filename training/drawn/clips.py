@@ -43,9 +43,7 @@ def draw(glosses: Sequence[str], signer: int, take: int = 0) -> DrawnClip:
 
 
 def random_sentence(rng: np.random.Generator, longest: int = 5) -> tuple[str, ...]:
-    sentence = tuple(
-        GLOSSES[index] for index in rng.integers(len(GLOSSES), size=rng.integers(1, longest + 1))
-    )
+    sentence = tuple(GLOSSES[index] for index in rng.integers(len(GLOSSES), size=rng.integers(1, longest + 1)))
     return sentence[::-1] if sentence == DEMO_SENTENCE else sentence
 
 
@@ -58,14 +56,10 @@ def model_frames(view: View, count: int, signer: int = 0) -> Pixels:
     """`count` frames spread over a drawn sentence, as a model takes them."""
     clip = draw(DEMO_SENTENCE, FIRST_UNSEEN_SIGNER + signer)
     spread = known_crop(view).model_copy(update={"frames": count})
-    return np.ascontiguousarray(
-        middle(stack(list(Clip.whole(FrameArray(clip.frames, FPS), spread).crops())), view)
-    )
+    return np.ascontiguousarray(middle(stack(list(Clip.whole(FrameArray(clip.frames, FPS), spread).crops())), view))
 
 
-def write_dataset(
-    folder: Path, train: int, held_out: int, *, isolated: bool = False, longest: int = 5
-) -> None:
+def write_dataset(folder: Path, train: int, held_out: int, *, isolated: bool = False, longest: int = 5) -> None:
     """`labels.csv`, `keypoints.npz` and videos. The dev and test splits each have `held_out` unseen signers."""
     rng = np.random.default_rng(0)
     rows = []

@@ -42,9 +42,7 @@ class Signer:
             arm = self._at(np.array([shoulder, elbow, wrist]) * side)
             hand = self._at((wrist + self._fingers(state[2], state[3:])) * side)
             self._line(image, arm[0], arm[1], self._shirt * 0.8, 0.22)
-            self._line(
-                image, arm[1], arm[2], self._shirt * 0.7 if self._long_sleeves else self._skin * 0.9, 0.16
-            )
+            self._line(image, arm[1], arm[2], self._shirt * 0.7 if self._long_sleeves else self._skin * 0.9, 0.16)
             for color, extra in ((self._skin * 0.45, 0.03), (self._skin, 0.0)):
                 for base, tip in zip(hand[1::2], hand[2::2], strict=True):
                     self._line(image, hand[0], base, color, 0.09 + extra)
@@ -105,6 +103,4 @@ class Signer:
 
     def _line(self, image: Pixels, start: Array, end: Array, color: Array, width: float) -> None:
         thickness = max(round(width * self._unit), 1)
-        cv2.line(
-            image, self._fixed(start), self._fixed(end), color.tolist(), thickness, cv2.LINE_AA, _SUBPIXEL
-        )
+        cv2.line(image, self._fixed(start), self._fixed(end), color.tolist(), thickness, cv2.LINE_AA, _SUBPIXEL)

@@ -45,9 +45,7 @@ SIGNS: dict[str, tuple[list[Hand], bool]] = {
 GLOSSES = tuple(SIGNS)
 
 
-def perform(
-    glosses: Sequence[str], speed: float, rng: np.random.Generator
-) -> tuple[Array, list[tuple[float, float]]]:
+def perform(glosses: Sequence[str], speed: float, rng: np.random.Generator) -> tuple[Array, list[tuple[float, float]]]:
     """Both hands' states, [frames, (dominant, other), 8], and the seconds at which each sign starts and ends."""
     times, states = [0.0, rng.uniform(0.04, 0.4)], [np.array([REST, REST])] * 2
     spans = []
@@ -61,9 +59,7 @@ def perform(
         end = start + rng.uniform(0.45, 0.65) / speed
         times += np.linspace(start, end, len(path)).tolist()
         sloppiness = np.array([0.04, 0.04, 6, 0, 0, 0, 0, 0])
-        states += [
-            np.array([hand, hand if both else REST]) + rng.normal(size=(2, 8)) * sloppiness for hand in path
-        ]
+        states += [np.array([hand, hand if both else REST]) + rng.normal(size=(2, 8)) * sloppiness for hand in path]
         spans.append((start, end))
     times += [times[-1] + 0.25 / speed, times[-1] + 0.25 / speed + rng.uniform(0.04, 0.4)]
     states += [np.array([REST, REST])] * 2

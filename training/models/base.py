@@ -27,7 +27,7 @@ class Architecture(Record):
 
     task: ClassVar[Literal["continuous", "isolated"]]
     backbone: ResNetName
-    feature_width: int | None = Field(None, ge=1, le=8192)
+    feature_width: int | None = Field(default=None, ge=1, le=8192)
     """Project the backbone's output to this width, as a distilled model does to fit its teacher's head."""
 
     @abstractmethod

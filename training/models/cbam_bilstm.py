@@ -20,7 +20,7 @@ class CbamBiLstm(Architecture):
     task: ClassVar = "isolated"
     architecture: Literal["cbam-bilstm"] = "cbam-bilstm"
     backbone: ResNetName = "resnet18"
-    hidden: int = Field(256, ge=8, le=4096)
+    hidden: int = Field(default=256, ge=8, le=4096)
 
     def stages(self) -> tuple[Stage, ...]:
         return FRAMES, Stage(name="head", inputs=(FRAMES.output,), output="log_probs")

@@ -72,9 +72,7 @@ class Letterbox(nn.Module):
         self.normalize = Normalize(View().mean, View().std)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = functional.interpolate(
-            pixels.float().permute(0, 3, 1, 2), (self.side, self.side), mode="bilinear"
-        )
+        images = functional.interpolate(pixels.float().permute(0, 3, 1, 2), (self.side, self.side), mode="bilinear")
         return functional.pad(images, self.borders) * self.normalize.scale + self.normalize.shift
 
 
@@ -84,9 +82,7 @@ class WholeBodyDecoder(nn.Module):
     def __init__(self, settings: OnnxPoseSettings, letterbox: Letterbox) -> None:
         super().__init__()
         self.used = nn.Buffer(torch.tensor(WHOLEBODY_INDICES), persistent=False)
-        self.dark = DarkDecoder(
-            settings.height // HEATMAP_STRIDE, settings.width // HEATMAP_STRIDE, HEATMAP_STRIDE
-        )
+        self.dark = DarkDecoder(settings.height // HEATMAP_STRIDE, settings.width // HEATMAP_STRIDE, HEATMAP_STRIDE)
         left, _, top, _ = letterbox.borders
         self.origin = nn.Buffer(torch.tensor([left, top, 0.0]), persistent=False)
         self.scale = nn.Buffer(torch.tensor([letterbox.scale, letterbox.scale, 1.0]), persistent=False)

@@ -1,6 +1,6 @@
 """The pose stage: HRNet's heatmaps, decoded to 27 keypoints."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -18,7 +18,7 @@ HEATMAP_STRIDE = 4
 class HrnetSettings(Record):
     network: Literal["hrnet-tiny", "hrnet_w18_small", "hrnet_w32", "hrnet_w48"] = "hrnet_w48"
     heatmaps: Literal[27, 133] = 133
-    size: int | None = Field(None, ge=32, le=1024, multiple_of=32)
+    size: int | None = Field(default=None, ge=32, le=1024, multiple_of=32)
     """The side of the network's input. By default it is the crop's."""
 
     def input_size(self, crop: int) -> int:
@@ -30,13 +30,13 @@ class HrnetSettings(Record):
 
 def make_hrnet(name: str) -> HighResolutionNet:
     """timm's network, cut down to the one that mmpose uses: only the finest branch comes out."""
-    config = dict(cfg_cls["hrnet_w18_small" if name == "hrnet-tiny" else name])
+    config: dict[str, Any] = dict(cfg_cls["hrnet_w18_small" if name == "hrnet-tiny" else name])
     if name == "hrnet-tiny":
         config |= {"stem_width": 16, "stage1": config["stage1"] | {"num_channels": (8,)}}
         for branches in (2, 3, 4):
             shape = {"num_blocks": (1,) * branches, "num_channels": (24, 32, 48, 64)[:branches]}
             config[f"stage{branches}"] = config[f"stage{branches}"] | shape
-    network = HighResolutionNet(config, head=None)
+    network = HighResolutionNet(config, head="")
     last = network.stage4[-1]
     last.fuse_layers = last.fuse_layers[:1]
     damp_residuals(network)
@@ -92,9 +92,7 @@ class DarkDecoder(nn.Module):
         # (dx, dy) of the cells from which the first and second differences are taken
         cells = [(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (2, 0), (-2, 0), (0, 2), (0, -2)]
         cells += [(1, 1), (1, -1), (-1, 1), (-1, -1)]
-        self.offsets = nn.Buffer(
-            torch.tensor([dy * width + dx for dx, dy in cells]).float(), persistent=False
-        )
+        self.offsets = nn.Buffer(torch.tensor([dy * width + dx for dx, dy in cells]).float(), persistent=False)
 
     def forward(self, maps: Tensor) -> Tensor:
         with torch.autocast(maps.device.type, enabled=False):
@@ -113,9 +111,7 @@ class DarkDecoder(nn.Module):
         dxx, dyy = (east2 - 2 * centre + west2) / 4, (south2 - 2 * centre + north2) / 4
         dxy = (se - ne - sw + nw) / 4
         determinant = dxx * dyy - dxy * dxy
-        inside = (
-            (x > 1) & (x < self.width - 2) & (y > 1) & (y < self.height - 2) & (determinant.abs() > 1e-20)
-        )
+        inside = (x > 1) & (x < self.width - 2) & (y > 1) & (y < self.height - 2) & (determinant.abs() > 1e-20)
         inverse = inside.float() / torch.where(inside, determinant, 1.0)
         xy = torch.cat([x - (dyy * dx - dxy * dy) * inverse, y - (dxx * dy - dxy * dx) * inverse], 2)
         return torch.cat([torch.where(peak > 0, xy, -1.0) * self.pixels_per_cell, peak], 2)

@@ -1,7 +1,7 @@
 """The ResNets, and the per-frame stage built on them."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import timm
 import torch
@@ -14,7 +14,7 @@ from slrdeploy.runtime.spec import View
 ResNetName = Literal["resnet-tiny", "resnet10", "resnet18", "resnet34", "resnet50"]
 
 _WIDE = (64, 128, 256, 512)
-_SHAPES: dict[str, tuple[type[BasicBlock | Bottleneck], tuple[int, ...], tuple[int, ...]]] = {
+_SHAPES: dict[str, tuple[Any, tuple[int, ...], tuple[int, ...]]] = {
     "resnet-tiny": (BasicBlock, (1, 1, 1, 1), (16, 32, 64, 96)),
     "resnet10": (BasicBlock, (1, 1, 1, 1), _WIDE),
     "resnet18": (BasicBlock, (2, 2, 2, 2), _WIDE),
@@ -23,9 +23,10 @@ _SHAPES: dict[str, tuple[type[BasicBlock | Bottleneck], tuple[int, ...], tuple[i
 }
 
 
-def make_resnet(name: ResNetName, channels: int = 3) -> ResNet:
+def make_resnet(name: ResNetName, channels: int = 3) -> Any:
+    """timm's ResNet without its classifier. (Its annotations describe few of its attributes.)"""
     block, layers, widths = _SHAPES[name]
-    network = ResNet(block, layers, num_classes=0, in_chans=channels, channels=widths, zero_init_last=False)
+    network: Any = ResNet(block, layers, num_classes=0, in_chans=channels, channels=widths, zero_init_last=False)
     if name == "resnet-tiny":  # timm's stem is always 64 wide, which would be most of this network's work.
         network.conv1, network.bn1 = nn.Conv2d(channels, 16, 7, 2, 3, bias=False), nn.BatchNorm2d(16)
         network.layer1 = nn.Sequential(BasicBlock(16, 16))
@@ -37,7 +38,8 @@ def damp_residuals(network: nn.Module) -> None:
     """Start each residual branch small, for stable training; not at zero, so that export checks exercise it."""
     for block in network.modules():
         if isinstance(block, BasicBlock | Bottleneck):
-            nn.init.constant_((block.bn3 if isinstance(block, Bottleneck) else block.bn2).weight, 0.2)
+            last = block.get_parameter("bn3.weight" if isinstance(block, Bottleneck) else "bn2.weight")
+            nn.init.constant_(last, 0.2)
 
 
 class Normalize(nn.Module):
@@ -49,9 +51,7 @@ class Normalize(nn.Module):
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.register_buffer("scale", (1 / 255 / torch.tensor(std))[:, None, None], persistent=False)
-        self.register_buffer(
-            "shift", (-torch.tensor(mean) / torch.tensor(std))[:, None, None], persistent=False
-        )
+        self.register_buffer("shift", (-torch.tensor(mean) / torch.tensor(std))[:, None, None], persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         # The cast comes first, because TensorRT cannot transpose uint8.
@@ -89,9 +89,7 @@ class FrameEncoder(nn.Module):
     def load_imagenet(self) -> None:
         """Download the ImageNet weights from the model hub. ResNet10 takes the first blocks of ResNet18."""
         if self.name == "resnet-tiny":
-            raise UserError(
-                'resnet-tiny has no ImageNet weights: choose another backbone, or start = "random"'
-            )
+            raise UserError('resnet-tiny has no ImageNet weights: choose another backbone, or start = "random"')
         published = f"{'resnet18' if self.name == 'resnet10' else self.name}.a1_in1k"
         try:
             weights = timm.create_model(published, pretrained=True).state_dict()

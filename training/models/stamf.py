@@ -18,16 +18,16 @@ from slrdeploy.training.models.resnet import FrameEncoder, ResNetName, make_resn
 class Stamf(Architecture):
     task: ClassVar = "continuous"
     architecture: Literal["stamf"] = "stamf"
-    streams: tuple[Literal["rgb", "pose"], ...] = Field(("rgb", "pose"), min_length=1)
+    streams: tuple[Literal["rgb", "pose"], ...] = Field(default=("rgb", "pose"), min_length=1)
     backbone: ResNetName = "resnet50"
     pose: PoseSettings = HrnetSettings()
     keypoint_backbone: ResNetName = "resnet50"
-    width: int = Field(512, ge=8, le=4096)
+    width: int = Field(default=512, ge=8, le=4096)
     attention: tuple[Literal["spatial", "early", "late"], ...] = ("late",)
-    heads: int = Field(8, ge=1)
+    heads: int = Field(default=8, ge=1)
     pooling: bool = True
-    hidden: int = Field(512, ge=8, le=4096)
-    layers: int = Field(2, ge=1, le=8)
+    hidden: int = Field(default=512, ge=8, le=4096)
+    layers: int = Field(default=2, ge=1, le=8)
     bidirectional: bool = True
 
     @model_validator(mode="after")
@@ -81,16 +81,16 @@ class KeypointEncoder(nn.Module):
     def forward(self, keypoints: Tensor) -> Tensor:
         net = self.resnet
         columns = net.maxpool(net.act1(net.bn1(net.conv1(self.relative(keypoints)[:, None]))))  # [N, C, 7, 1]
-        maps: Tensor = net.layer4(net.layer3(net.layer2(net.layer1(columns.transpose(0, 3)))))  # [1, C, 1, N]
+        maps: Tensor = net.layer4(
+            net.layer3(net.layer2(net.layer1(columns.transpose(0, 3).contiguous(memory_format=torch.channels_last))))
+        )  # [1, C, 1, N]
         return maps.mean((0, 2)).transpose(0, 1)
 
     def relative(self, keypoints: Tensor) -> Tensor:
         """In shoulder widths from between the shoulders. A point that was not found fades to that origin."""
         xy, confidence = keypoints[..., :2], keypoints[..., 2:].clamp(0, 1)
         left, right = xy[:, LEFT_SHOULDER : LEFT_SHOULDER + 1], xy[:, RIGHT_SHOULDER : RIGHT_SHOULDER + 1]
-        span = (
-            ((left - right) * (left - right)).sum(2, keepdim=True).sqrt().clamp(min=self.narrowest_shoulders)
-        )
+        span = ((left - right) * (left - right)).sum(2, keepdim=True).sqrt().clamp(min=self.narrowest_shoulders)
         presence = (2 * confidence / CONFIDENT - 1).clamp(0, 1)
         return torch.cat([((xy - (left + right) / 2) / span).clamp(-3, 3) * presence, confidence], 2)
 
@@ -108,9 +108,7 @@ class SelfAttention(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
-        query, key, value = (
-            self.qkv(x).unflatten(2, (3 * self.heads, self.head_width)).transpose(1, 2).chunk(3, 1)
-        )
+        query, key, value = self.qkv(x).unflatten(2, (3 * self.heads, self.head_width)).transpose(1, 2).chunk(3, 1)
         scores = (query * self.head_width**-0.5) @ key.transpose(2, 3)
         if valid is not None:
             scores = scores.masked_fill(~valid[:, None, None], torch.finfo(scores.dtype).min)
@@ -134,11 +132,7 @@ class TemporalPooling(nn.Module):
             x = self.norm(self.conv(x.transpose(1, 2))).relu()
         else:  # Padding is zero going in, as at a lone clip's end, and takes no part in the statistics.
             x = self.conv((x * valid[..., None]).transpose(1, 2)).transpose(1, 2)
-            x = (
-                torch.zeros_like(x)
-                .index_put((valid,), self.norm(x[valid]).relu().to(x.dtype))
-                .transpose(1, 2)
-            )
+            x = torch.zeros_like(x).index_put((valid,), self.norm(x[valid]).relu().to(x.dtype)).transpose(1, 2)
         if self.pool:  # A zero cannot beat a ReLU's output, so this rounds up. The 1-D pool does not export.
             x = functional.max_pool2d(functional.pad(x, (0, 1))[:, :, None], (1, 2))[:, :, 0]
             valid = None if valid is None else valid[:, ::2]
@@ -151,9 +145,7 @@ class TemporalModule(nn.Module):
     def __init__(self, settings: Stamf, inputs: int) -> None:
         super().__init__()
         widths = {"spatial": inputs, "early": settings.width, "late": settings.width}
-        self.attention = nn.ModuleDict(
-            {at: SelfAttention(widths[at], settings.heads) for at in settings.attention}
-        )
+        self.attention = nn.ModuleDict({at: SelfAttention(widths[at], settings.heads) for at in settings.attention})
         self.blocks = nn.ModuleDict(
             {
                 "early": TemporalPooling(inputs, settings.width, settings.pooling),
@@ -189,8 +181,6 @@ class SequenceLearning(Head):
         valid = None
         if lengths is not None:
             valid = torch.arange(streams[0].shape[1], device=lengths.device) < lengths[:, None]
-        outputs, masks = zip(
-            *(module(x, valid) for module, x in zip(self.streams, streams, strict=True)), strict=True
-        )
+        outputs, masks = zip(*(module(x, valid) for module, x in zip(self.streams, streams, strict=True)), strict=True)
         hidden = run_lstm(self.lstm, torch.cat(outputs, 2), None if lengths is None else masks[0].sum(1))
         return functional.log_softmax(self.classifier(hidden).float(), 2)

@@ -19,7 +19,7 @@ class Vac(Architecture):
     task: ClassVar = "continuous"
     architecture: Literal["vac"] = "vac"
     backbone: ResNetName = "resnet18"
-    width: int = Field(1024, ge=8, le=4096, multiple_of=2)
+    width: int = Field(default=1024, ge=8, le=4096, multiple_of=2)
 
     def stages(self) -> tuple[Stage, ...]:
         return FRAMES, Stage(name="head", inputs=(FRAMES.output,), output="log_probs")

@@ -1,0 +1,47 @@
+"""That the benchmark runs and its figures fit together. No test judges a speed."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from support import small_model
+
+from slrdeploy import Gloss
+from slrdeploy.benchmarks.live_delay import delays
+from slrdeploy.benchmarks.tuned_torch import TunedEngine
+from slrdeploy.runtime.chain import Chain
+from slrdeploy.training.drawn.clips import model_frames
+from slrdeploy.training.torch_engine import TorchEngine
+
+
+def test_every_row_with_peers_json_and_plot(isolated, cli, tmp_path):
+    arguments = "--peers", "--no-compile", "--json", tmp_path / "b.json", "--plot", tmp_path / "b.png"
+    status, output, _ = cli("bench", "-m", isolated / "exported", *arguments)
+    rows = {row["name"]: row for row in json.loads((tmp_path / "b.json").read_text())["rows"]}
+    assert (status, "untrained" in output, (tmp_path / "b.png").read_bytes()[1:4]) == (0, True, b"PNG")
+    assert {"PyTorch eager", "PyTorch tuned", "Stock ONNX Runtime INT8", "Stock OpenVINO", "onnx-cpu"} <= rows.keys()
+    ours = rows["onnx-cpu"]
+    assert ours["over_eager"] == pytest.approx(ours["fps"] / rows["PyTorch eager"]["fps"])
+    assert (ours["drift"], ours["glosses"], set(ours["stage_ms_per_frame"])) == (0, 3, {"frames", "head", "other"})
+    assert ours["median_ms"] <= ours["p95_ms"]
+
+
+def test_baselines_come_only_from_the_bundles_own_checkpoint(isolated, demo, cli, tmp_path):
+    shutil.copytree(isolated / "exported", tmp_path / "exported")
+    assert "is not the checkpoint" in cli("bench", "-m", tmp_path / "exported", "--checkpoint", demo / "ckpt.pt")[2]
+
+
+def test_tuned_pytorch_computes_the_same_model():
+    model = small_model()
+    frames = model_frames(model.spec.view, 5)
+    eager, tuned = (
+        Chain(model.spec, engine).per_frame(frames)["frame_features"]
+        for engine in (TorchEngine(model.stages), TunedEngine(model, "cpu", compile=False))
+    )
+    torch.testing.assert_close(tuned, eager, atol=0.1, rtol=0.05)
+
+
+def test_a_delay_is_counted_only_for_a_gloss_that_matches():
+    glosses = [Gloss(text, 0, 0, 1) for text in "AXCD"]
+    assert delays([("A", 1), ("B", 2), ("C", 3)], glosses, [1.5, 2.5, 3.75, 9]) == [0.5, 0.75]

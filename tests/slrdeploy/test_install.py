@@ -1,0 +1,107 @@
+"""The package as users get it: from a wheel, outside the checkout."""
+
+import ast
+import os
+import re
+import shutil
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import SENTENCE
+
+from slrdeploy.doctor import install_faults
+from slrdeploy.runtime.hardware import Gpu
+
+ROOT = Path(__file__).parents[2]
+LAYERS = ["slrdeploy", "benchmarks", "export", "training", "runtime"]
+HEAVY = re.compile(
+    r"(torch|timm|onnx[-_.]|onnx$|onnxscript|openvino|tensorrt|ray|__editable__|slrdeploy)", re.IGNORECASE
+)
+
+
+def test_imports_run_one_way_and_the_runtime_names_no_torch():
+    for rank, layer in enumerate(LAYERS):
+        for file in (ROOT / layer).rglob("*.py"):
+            for node in ast.walk(ast.parse(file.read_text())):
+                names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
+                for name in [f"{node.module}.{each}" for each in names] if isinstance(node, ast.ImportFrom) else names:
+                    top, second, *_ = [*name.split("."), ""]
+                    assert top != "slrdeploy" or LAYERS.index(second if second in LAYERS else top) >= rank, (file, name)
+                    assert layer != "runtime" or top not in ("torch", "timm", "onnx"), (file, name)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs the wheel's command in a folder of the user's, with every library or with only the bare install's."""
+    folder = tmp_path_factory.mktemp("wheel")
+    shutil.copytree(
+        ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "/demo")
+    )
+    pip = [sys.executable, "-m", "pip", "-q"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, folder / "source"], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--target", folder / "site", *folder.glob("*.whl")], check=True)
+    assert {path.name.split("-")[0] for path in (folder / "site").iterdir()} == {"bin", "slrdeploy"}
+    libraries = Path(site.getsitepackages()[0])
+    (folder / "bare").mkdir()
+    for path in libraries.iterdir():
+        if not HEAVY.match(path.name):
+            (folder / "bare" / path.name).symlink_to(path)
+    # An environment with no packages of its own, so that the editable install is out of sight.
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    for name in ("training", "runtime", "export"):
+        (folder / "work" / name).mkdir(parents=True)
+        (folder / "work" / name / "__init__.py").write_text("raise SystemExit('the user\\'s own package')")
+
+    def run(*arguments, bare=False, prefix=()):
+        path = os.pathsep.join([str(folder / "site"), str(folder / "bare" if bare else libraries)])
+        quiet = (
+            "CI",
+            "ORT_DISABLE_TELEMETRY",
+            "HF_HUB_DISABLE_TELEMETRY",
+            "OMP_NUM_THREADS",
+        )  # Libraries behave in CI.
+        environment = {key: value for key, value in os.environ.items() if key not in quiet}
+        command = [*prefix, folder / "venv/bin/python", "-m", "slrdeploy", *arguments]
+        extra = {"PYTHONPATH": path, "HOME": str(folder / "home"), "USER": "user"}
+        return subprocess.run(command, cwd=folder / "work", env=environment | extra, capture_output=True, text=True)
+
+    return run
+
+
+def test_a_bare_install_infers_and_benches_with_no_torch(installed, demo):
+    assert installed("infer", demo / "video.mp4", "-m", demo / "exported", bare=True).stdout == SENTENCE + "\n"
+    bench = installed("bench", "-m", demo / "exported", bare=True)
+    assert ("onnx-cpu" in bench.stdout, "No PyTorch baselines: torch is not installed" in bench.stdout) == (True, True)
+    export = installed("export", "ckpt.pt", bare=True)
+    assert (export.returncode, 'pip install ".[export]"' in export.stderr) == (1, True)
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+def test_the_demo_is_right_and_export_infer_and_bench_open_no_network_connection(installed, tmp_path):
+    tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=socket,connect,execve", "-o", tmp_path / "trace"]
+    demo = installed("demo", prefix=tracer)
+    assert f"Recognised: {SENTENCE}" in demo.stdout, demo.stderr
+    assert all(row in demo.stdout for row in ("PyTorch eager", "PyTorch tuned", "openvino", "onnx-cpu", "synthetic"))
+    trace = (tmp_path / "trace").read_text()
+    assert "benchmarks.row" in trace
+    assert not [line for line in trace.splitlines() if "connect(" in line and "AF_INET" in line]
+
+
+def test_the_demo_leaves_a_users_checkpoint_alone(cli, tmp_path):
+    (tmp_path / "ckpt.pt").write_text("mine")
+    assert (cli("demo", "-o", tmp_path)[0], (tmp_path / "ckpt.pt").read_text()) == (1, "mine")
+    assert (ROOT / "slrdeploy/demo.pt").stat().st_size < 5e6
+
+
+def test_doctor(demo, cli):
+    status, output, _ = cli("doctor", "-m", demo / "exported")
+    assert (status, bool(re.search(r"onnx-cpu\W+works", output))) == (0, True)
+    assert "nvidia-smi" in output or "driver for CUDA" in output
+    sound = {"onnxruntime-gpu": "1.32", "nvidia-cuda-runtime": "13.0.1", "nvidia-cudnn-cu13": "9"}
+    assert not list(install_faults(sound, Gpu("any", 13000)))
+    assert "pip uninstall onnxruntime onnxruntime-gpu" in next(install_faults(sound | {"onnxruntime": "1.32"}, None))
+    assert "12 and 13 are mixed" in next(install_faults(sound | {"nvidia-cudnn-cu12": "9"}, None))
+    assert "update the driver" in next(install_faults(sound, Gpu("any", 12080)))
