@@ -21,7 +21,8 @@ from slrdeploy.training.drawn.clips import write_dataset
 from slrdeploy.training.evaluation import evaluate
 from slrdeploy.training.train import TrainOptions, train
 
-DEMO = "both-attention"
+POSE_RUN = "keypoints-attention"
+"""It fits the pose network, which the others borrow."""
 SMALL_CBAM = """preset = "cbam-bilstm"
 checkpoint_frames = 2048
 network = { backbone = "resnet-tiny", hidden = 64 }
@@ -40,7 +41,7 @@ RECIPES = {
 
 
 def borrows_pose(name: str) -> bool:
-    return name != DEMO and name.startswith(("both", "keypoints"))
+    return name != POSE_RUN and name.startswith(("both", "keypoints"))
 
 
 def run(name: str, folder: Path, threads: int) -> None:
@@ -50,7 +51,7 @@ def run(name: str, folder: Path, threads: int) -> None:
     data = folder / ("signs" if name.startswith("cbam") else "sentences")
     if not output.exists() or output.with_suffix(".pt.run").exists():
         recipe.write_text(RECIPES[name])
-        pose = folder / f"{DEMO}.pt" if borrows_pose(name) else None
+        pose = folder / f"{POSE_RUN}.pt" if borrows_pose(name) else None
         train(str(recipe), data, TrainOptions(output, pose=pose, resume=True))
         model = load_model(output)
         model.spec = model.spec.model_copy(update={"provenance": "synthetic"})
@@ -66,8 +67,8 @@ def main(folder: Path, jobs: int = 1, only: list[str] | None = None) -> None:
     names, threads = only or list(RECIPES), max(usable_cores() // jobs, 1)
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         runs = {name: pool.submit(run, name, folder, threads) for name in names if not borrows_pose(name)}
-        if DEMO in runs:
-            runs[DEMO].result()
+        if POSE_RUN in runs:
+            runs[POSE_RUN].result()
         runs |= {name: pool.submit(run, name, folder, threads) for name in names if borrows_pose(name)}
         for each in runs.values():
             each.result()

@@ -31,8 +31,6 @@ SEGMENTS = 12
 AIM = 0.85
 """Layers go back to float until the error on the tuning clips is this share of its limit."""
 MOST_IN_FLOAT = 0.5
-GPU_COSTS = {"int8": 0.15, "fp16": 0.25, "fp32": 1.0}
-"""Only for ranking settings: the time on a GPU is not known at export."""
 
 
 @dataclass

@@ -122,7 +122,7 @@ class Quantizer:
             ranges = [np.maximum(calibration.high[name], -calibration.low[name]) for name in stored]
             scales = np.ones_like(calibration.high[group[0]])
             if calibration.inside.intersection(group) and len({len(each) for each in ranges}) == 1:
-                shares = np.max([each / (each.max() or 1) for each in ranges], axis=0)
+                shares = np.max(ranges, axis=0) / (np.max(ranges) or 1)
                 scales = np.maximum(shares, max(NARROWEST * np.median(shares), 1e-3))
             stretch |= dict.fromkeys(group, scales)
         return stretch

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from slrdeploy.export.candidates import GPU_COSTS, Candidate
+from slrdeploy.export.candidates import Candidate
 from slrdeploy.export.gate import Gate
 from slrdeploy.export.reference import Case
 from slrdeploy.runtime.bundle import EndToEnd, Target
@@ -15,6 +15,7 @@ from slrdeploy.runtime.spec import KEYPOINTS
 log = logging.getLogger(__name__)
 
 SEARCHED_STRIDES = (1, 2, 3, 4)
+GPU_COSTS = {"int8": 0.15, "fp16": 0.25, "fp32": 1.0}
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,13 @@ class Setting:
         return ", ".join(parts + [f"pose stride {self.pose_stride}"] * (self.pose_stride > 1))
 
 
+def _seconds(graph: Candidate, slowest: Candidate, target: Target, example: Case) -> float:
+    """A frame's cost, for ranking settings. A GPU's is not known at export, so it is guessed from the precision."""
+    if not graph.stage.reads_pixels:
+        return 1e-6 * GPU_COSTS[graph.precision]
+    return graph.seconds(example) if target == "cpu" else slowest.seconds(example) * GPU_COSTS[graph.precision]
+
+
 def choose(
     options: Mapping[str, Sequence[Candidate]],
     strides: Sequence[int],
@@ -37,11 +45,7 @@ def choose(
 ) -> Setting:
     """`options` holds each stage's graphs that passed their own check, with fp32 last if it is allowed."""
     costs = {
-        (name, graph.precision): (
-            graph.seconds(examples[name][0])
-            if target == "cpu" and graph.stage.reads_pixels and len(graphs) > 1
-            else graphs[-1].seconds(examples[name][0]) * GPU_COSTS[graph.precision]
-        )
+        (name, graph.precision): _seconds(graph, graphs[-1], target, examples[name][0])
         for name, graphs in options.items()
         for graph in graphs
     }

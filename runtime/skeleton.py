@@ -13,6 +13,8 @@ NAMES = (
 )
 LEFT_SHOULDER, RIGHT_SHOULDER = 1, 2
 HANDS = slice(7, 27)
+ROOTS = (*range(7), *[7] * 10, *[17] * 10)
+"""For a point of a hand, that hand's root; for any other, the point itself."""
 MIRRORED = (0, 2, 1, 4, 3, 6, 5, *range(17, 27), *range(7, 17))
 """Which point each one becomes in a mirror."""
 

@@ -53,7 +53,9 @@ def seeded(name, config, pixels, size):
         tuple(each.clone() for each in outputs) if isinstance(outputs, tuple) else outputs.clone()
     )
     points = np.concatenate([np.concatenate([each.keypoints, each.keypoint_scores[..., None]], 2) for each in found])
-    np.savez(folder / f"{name}.npz", points=points, maps=outputs[0] if isinstance(outputs, tuple) else outputs)
+    np.savez(
+        folder / f"{name}.npz", points=points, maps=torch.cat(outputs, 2) if isinstance(outputs, tuple) else outputs
+    )
     torch.save(
         {"meta": {"seed": np.int64(0), "sigmas": np.ones(133, np.float32)}, "state_dict": model.state_dict()},
         folder / f"{name}.pth",

@@ -70,7 +70,9 @@ class Phases:
         model, run, recipe = self._model, self._run, self._run.recipe
         schedule = recipe.frozen_schedule if frozen else recipe.schedule
         one_clip = min(schedule.batch, len(self._training)) == 1
-        task = RecognitionTask(model, recipe.checkpoint_frames, frozen=frozen, one_clip_a_step=one_clip)
+        task = RecognitionTask(
+            model, recipe.checkpoint_frames, frozen=frozen, one_clip_a_step=one_clip, auxiliary=schedule.auxiliary
+        )
         clips = [*self._training, *self._validation]
         examples = ClipExamples(self._training, model.spec, recipe.augment, teacher=teacher)
         with run.worker.leader_first():

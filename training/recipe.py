@@ -36,6 +36,8 @@ class Schedule(Record):
     halve_at: tuple[int, ...] = ()
     max_steps: int | None = Field(default=None, ge=1)
     """Shortens the schedule on a large data set."""
+    auxiliary: float = Field(default=0, ge=0)
+    """The weight of a second CTC loss, on each stream's last temporal block. The paper has none."""
 
     def lasting(self, epochs: int) -> "Schedule":
         milestones = tuple(round(epoch * epochs / self.epochs) for epoch in self.halve_at)

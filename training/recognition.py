@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import cast
 
@@ -91,10 +92,17 @@ class ClipExamples:
 class RecognitionTask(nn.Module):
     """The stages that learn. The pose stage never does: its keypoints come with the batch."""
 
-    def __init__(self, model: Model, checkpoint_frames: int, *, frozen: bool, one_clip_a_step: bool) -> None:
+    def __init__(
+        self, model: Model, checkpoint_frames: int, *, frozen: bool, one_clip_a_step: bool, auxiliary: float = 0
+    ) -> None:
         super().__init__()
         self.spec, self._checkpoint_frames = model.spec, checkpoint_frames
         self.stages = nn.ModuleDict({name: stage for name, stage in model.stages.items() if name != "pose"})
+        # Through attention and the LSTM, CTC long settles for emitting at a clip's edges. A classifier that sees
+        # only nearby frames cannot, so it teaches the layers below sooner. It is not kept in the checkpoint.
+        blocks = cast(Head, self.stages["head"]).local_blocks() if auxiliary else []
+        self._auxiliary, self._blocks = auxiliary, [block for block, _ in blocks]
+        self.probes = nn.ModuleList(nn.Linear(width, self.spec.classes) for _, width in blocks)
         self._fixed: list[nn.Module] = []
         if frozen and "frames" in self.stages:
             self._fixed = [module.requires_grad_(False) for module in self.frames.trunk_modules()]
@@ -113,11 +121,20 @@ class RecognitionTask(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         features = self._features(batch)
-        log_probs, steps = self._head(features, batch["lengths"])
-        if self.spec.task == "isolated":
-            loss = functional.nll_loss(log_probs[:, 0], batch["labels"])
-        else:
-            loss = functional.ctc_loss(log_probs.transpose(0, 1), batch["labels"], steps, batch["label_lengths"])
+        local: list[Tensor] = []
+        with ExitStack() as hooks:
+            for block in self._blocks:
+                hooks.enter_context(block.register_forward_hook(lambda _, __, output: local.append(output[0])))
+            log_probs, steps = self._head(features, batch["lengths"])
+
+        def loss_of(scores: Tensor) -> Tensor:
+            if self.spec.task == "isolated":
+                return functional.nll_loss(scores[:, 0], batch["labels"])
+            return functional.ctc_loss(scores.transpose(0, 1), batch["labels"], steps, batch["label_lengths"])
+
+        loss = loss_of(log_probs)
+        for probe, hidden in zip(self.probes, local, strict=True):
+            loss = loss + self._auxiliary * loss_of(probe(hidden).float().log_softmax(2))
         if TEACHER in batch:
             wanted = batch[TEACHER].float()
             loss = loss + functional.mse_loss(features[FRAMES.output].float(), wanted) / (wanted.var(0).mean() + 1e-8)
@@ -143,8 +160,8 @@ class RecognitionTask(nn.Module):
 
     def _encode(self, batch: Batch) -> Tensor:
         def part(rows: slice) -> Tensor:
-            pixels = batch[PIXELS][rows]
-            pixels = torch.where(batch["mirrored"][rows, None, None, None], pixels.flip(2), pixels)
+            pixels, mirrored = batch[PIXELS][rows].clone(), batch["mirrored"][rows]
+            pixels[mirrored] = pixels[mirrored].flip(2)
             features: Tensor = self.frames(
                 augment.recolor(pixels, batch["color"][rows]) if "color" in batch else pixels
             )

@@ -61,10 +61,11 @@ class Library:
             profile.set_shape(tensor.name, *((count, *rest) for count in lengths(stage, spec)))
         config = builder.create_builder_config()
         config.add_optimization_profile(profile)
-        if not self.is_portable:  # TensorRT-RTX does not let TF32 be switched off.
-            config.clear_flag(trt.BuilderFlag.TF32)
+        config.clear_flag(trt.BuilderFlag.TF32)
         timings_file = cache_dir("tensorrt") / f"{key_of(self.platform())[:16]}.timings"
-        timings = config.create_timing_cache(timings_file.read_bytes() if timings_file.exists() else b"")
+        timings = None
+        if not self.is_portable:  # TensorRT-RTX times no kernels while it builds.
+            timings = config.create_timing_cache(timings_file.read_bytes() if timings_file.exists() else b"")
         if timings is not None:
             config.set_timing_cache(timings, False)
         plan = builder.build_serialized_network(network, config)

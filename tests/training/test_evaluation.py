@@ -29,7 +29,7 @@ def test_phoenix_scores_as_sclite_does(real_data, cli, tmp_path):
         ("S0NNE", "SONNE"),
         ("HABEN2", "HABEN"),
         ("ZEIGEN", "ZEIGEN-BILDSCHIRM"),
-        *((f"__{name}__", "") for name in ("EMOTION", "PU", "LEFTHAND", "EPENTHESIS")),
+        *((f"__{name}__", "") for name in ("EMOTION", "PU", "LEFTHAND")),
     ],
 )
 def test_each_clean_up_rule_on_the_raw_training_glosses(real_data, pattern, becomes):
@@ -51,6 +51,7 @@ def test_the_other_sets_rules():
     ]
     assert cleaned(["同学", "是"], "csl") == ["同", "学", "是"]
     assert cleaned(["loc-A", "A"], "own") == ["loc-A", "A"]
+    assert cleaned(["__EPENTHESIS__", "A"], "phoenix2014") == ["A"]  # The training labels have none.
 
 
 def test_a_sentence_is_shown_aligned():

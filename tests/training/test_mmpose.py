@@ -76,10 +76,23 @@ def test_the_0x_layout_loads_and_17_keypoints_do_not(reference, tmp_path):
         load_pose(reference / "rtmpose.pth")
 
 
-@pytest.mark.parametrize("name", ["hrnet-boxed-fixed", "rtmpose-fixed", "rtmpose-dynamic"])
-def test_mmdeploys_graphs_give_mmposes_keypoints(reference, name):
-    wanted = expected(reference, name.rpartition("-")[0], "points", top=32)
-    np.testing.assert_allclose(run(reference / f"{name}.onnx", reference)[0], wanted, atol=0.02, rtol=0)
+def assert_rtmposes_keypoints(found, reference):
+    """Seeded scores have near ties. A point may differ only where mmpose's own scores tie to within rounding."""
+    wanted, scores = expected(reference, "rtmpose", "points", top=32), expected(reference, "rtmpose", "maps")
+    print("rtmpose", (found[..., :2] == wanted[..., :2]).mean())
+    assert (found[..., :2] == wanted[..., :2]).mean() > 0.98
+    ours, theirs = (
+        np.take_along_axis(scores, (2 * p[..., :2] + (0, 64 + 384)).astype(int), 2) for p in (found, wanted)
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=5e-4)
+    np.testing.assert_allclose(found[..., 2], wanted[..., 2], rtol=5e-4)
+
+
+def test_mmdeploys_graphs_give_mmposes_keypoints(reference):
+    wanted = expected(reference, "hrnet-boxed", "points", top=32)
+    np.testing.assert_allclose(run(reference / "hrnet-boxed-fixed.onnx", reference)[0], wanted, atol=0.01, rtol=0)
+    for batch in ("fixed", "dynamic"):
+        assert_rtmposes_keypoints(run(reference / f"rtmpose-{batch}.onnx", reference)[0], reference)
 
 
 def test_a_zipped_rtmpose_trains_a_stamf_that_exports_and_builds(reference, sentences, cli, tmp_path):
@@ -96,7 +109,7 @@ def test_a_zipped_rtmpose_trains_a_stamf_that_exports_and_builds(reference, sent
     assert (status, output.count("+ engine")) == (0, 3 * bool(engines)), log
     session = cpu_session(Bundle(tmp_path / "out").graphs("cpu")["pose"])
     found = session.run(None, {"pixels": np.load(reference / "frames.npy")})[0]
-    np.testing.assert_allclose(found, expected(reference, "rtmpose", "points", top=32), atol=0.02, rtol=0)
+    assert_rtmposes_keypoints(found, reference)
 
 
 def test_graphs_of_other_kinds_are_refused(tmp_path):

@@ -46,9 +46,9 @@ def read_elan(root: Path, files: Sequence[Path], tier: str | None, task: str) ->
         link = media.attrib if media is not None else {}
         linked = PurePosixPath(unquote(link.get("RELATIVE_MEDIA_URL") or link.get("MEDIA_URL") or file.name))
         video = file.parent / linked
-        if video.suffix == ".eaf" or not video.is_file():  # Projects move, and links made elsewhere go stale.
+        if video.suffix == ".eaf" or not video.is_file():  # Links go stale, and a copied file keeps the old one.
             near = videos_near(file.resolve().parent)
-            video = near.get(linked.stem.casefold()) or near.get(file.stem.casefold()) or video
+            video = near.get(file.stem.casefold()) or near.get(linked.stem.casefold()) or video
         offset, signer = float(link.get("TIME_ORIGIN", 0)) / 1000, chosen.get("PARTICIPANT")
         runs = list(_runs(annotations, task))
         for number, run in enumerate(runs):

@@ -55,6 +55,10 @@ class Head(nn.Module):
     def forward(self, *streams: Tensor) -> Tensor:
         return self.batched([stream[None] for stream in streams], None)[0]
 
+    def local_blocks(self) -> list[tuple[nn.Module, int]]:
+        """The modules, with their widths, whose first output is [B, steps, width] and sees only nearby frames."""
+        return []
+
     def batched(self, streams: Sequence[Tensor], lengths: Tensor | None) -> Tensor:
         """[B, T, width] -> [B, steps, classes]. What lies past a clip's length must not change its result."""
         raise NotImplementedError

@@ -73,7 +73,7 @@ class Letterbox(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = functional.interpolate(pixels.float().permute(0, 3, 1, 2), (self.side, self.side), mode="bilinear")
-        return functional.pad(images, self.borders) * self.normalize.scale + self.normalize.shift
+        return self.normalize.forward(functional.pad(images, self.borders).permute(0, 2, 3, 1))
 
 
 class WholeBodyDecoder(nn.Module):

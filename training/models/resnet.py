@@ -27,9 +27,9 @@ def make_resnet(name: ResNetName, channels: int = 3) -> Any:
     """timm's ResNet without its classifier. (Its annotations describe few of its attributes.)"""
     block, layers, widths = _SHAPES[name]
     network: Any = ResNet(block, layers, num_classes=0, in_chans=channels, channels=widths, zero_init_last=False)
-    if name == "resnet-tiny":  # timm's stem is always 64 wide, which would be most of this network's work.
-        network.conv1, network.bn1 = nn.Conv2d(channels, 16, 7, 2, 3, bias=False), nn.BatchNorm2d(16)
-        network.layer1 = nn.Sequential(BasicBlock(16, 16))
+    if name == "resnet-tiny":  # The usual stem would be most of this network's work.
+        network.conv1, network.bn1 = nn.Conv2d(channels, 16, 7, 4, 3, bias=False), nn.BatchNorm2d(16)
+        network.maxpool, network.layer1 = nn.Identity(), nn.Sequential(BasicBlock(16, 16))
     damp_residuals(network)
     return network
 
@@ -50,12 +50,14 @@ class Normalize(nn.Module):
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
-        self.register_buffer("scale", (1 / 255 / torch.tensor(std))[:, None, None], persistent=False)
-        self.register_buffer("shift", (-torch.tensor(mean) / torch.tensor(std))[:, None, None], persistent=False)
+        self.register_buffer("scale", 1 / 255 / torch.tensor(std), persistent=False)
+        self.register_buffer("shift", -torch.tensor(mean) / torch.tensor(std), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        # The cast comes first, because TensorRT cannot transpose uint8.
-        return pixels.float().permute(0, 3, 1, 2) * self.scale + self.shift
+        # The cast comes first, because TensorRT cannot transpose uint8. The constants are spread along a row,
+        # since broadcasting them over a last axis of three is several times slower.
+        row = (pixels.shape[2], 1)
+        return (pixels.float() * self.scale.repeat(row) + self.shift.repeat(row)).permute(0, 3, 1, 2)
 
 
 class FrameEncoder(nn.Module):

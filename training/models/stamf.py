@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from slrdeploy.runtime.skeleton import LEFT_SHOULDER, RIGHT_SHOULDER
+from slrdeploy.runtime.skeleton import LEFT_SHOULDER, RIGHT_SHOULDER, ROOTS
 from slrdeploy.runtime.spec import CONFIDENT, KEYPOINTS, PIXELS, Spec, Stage
 from slrdeploy.training.models.base import FRAMES, Architecture, Head, PoseSettings, run_lstm
 from slrdeploy.training.models.pose import HrnetSettings
@@ -70,6 +70,8 @@ class KeypointEncoder(nn.Module):
     def __init__(self, name: ResNetName, crop: int) -> None:
         super().__init__()
         self.narrowest_shoulders = crop / 10
+        self.roots = nn.Buffer(torch.tensor(ROOTS), persistent=False)
+        self.is_finger = nn.Buffer((self.roots != torch.arange(len(ROOTS))).float()[:, None], persistent=False)
         self.resnet = make_resnet(name, channels=1)
         for conv in self.resnet.modules():
             if isinstance(conv, nn.Conv2d) and conv is not self.resnet.conv1:
@@ -87,12 +89,18 @@ class KeypointEncoder(nn.Module):
         return maps.mean((0, 2)).transpose(0, 1)
 
     def relative(self, keypoints: Tensor) -> Tensor:
-        """In shoulder widths from between the shoulders. A point that was not found fades to that origin."""
+        """In shoulder widths from between the shoulders. A point that was not found fades to zero.
+
+        Fingers are measured from their own hand, and magnified: beside the arm's sweep, a hand shape would
+        otherwise be too small a difference to learn.
+        """
         xy, confidence = keypoints[..., :2], keypoints[..., 2:].clamp(0, 1)
         left, right = xy[:, LEFT_SHOULDER : LEFT_SHOULDER + 1], xy[:, RIGHT_SHOULDER : RIGHT_SHOULDER + 1]
         span = ((left - right) * (left - right)).sum(2, keepdim=True).sqrt().clamp(min=self.narrowest_shoulders)
-        presence = (2 * confidence / CONFIDENT - 1).clamp(0, 1)
-        return torch.cat([((xy - (left + right) / 2) / span).clamp(-3, 3) * presence, confidence], 2)
+        placed, presence = (xy - (left + right) / 2) / span, (2 * confidence / CONFIDENT - 1).clamp(0, 1)
+        placed = (placed - self.is_finger * placed.index_select(1, self.roots)) * (1 + 4 * self.is_finger)
+        presence = torch.minimum(presence, presence.index_select(1, self.roots))
+        return torch.cat([placed.clamp(-3, 3) * presence, confidence], 2)
 
 
 class SelfAttention(nn.Module):
@@ -176,6 +184,10 @@ class SequenceLearning(Head):
             bidirectional=settings.bidirectional,
         )
         self.classifier = nn.Linear(settings.hidden * (1 + settings.bidirectional), classes)
+
+    def local_blocks(self) -> list[tuple[nn.Module, int]]:
+        width = self.lstm.input_size // len(self.streams)
+        return [(stream.get_submodule("blocks.late"), width) for stream in self.streams]
 
     def batched(self, streams: Sequence[Tensor], lengths: Tensor | None) -> Tensor:
         valid = None
