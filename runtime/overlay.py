@@ -31,7 +31,7 @@ def draw_skeleton(image: Pixels, keypoints: Array) -> None:
     colors = [_BODY if point < 7 else _LEFT if point < 17 else _RIGHT for point in range(len(keypoints))]
     for first, second in BONES if len(keypoints) == 27 else ():
         if found[first] and found[second]:
-            cv2.line(image, places[first], places[second], colors[first], 1, cv2.LINE_AA)
+            cv2.line(image, places[first], places[second], colors[first], 1 + (max(image.shape) > 400), cv2.LINE_AA)
     for point in np.flatnonzero(found):
         cv2.circle(image, places[point], 2, colors[point], -1, cv2.LINE_AA)
 

@@ -18,6 +18,7 @@ from av.video.stream import VideoStream
 
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.truncation import ends_early
 
 MAX_PIXELS = 8192 * 4352
 MAX_FPS = 1000
@@ -201,6 +202,8 @@ class VideoFile:
 
     def _packets(self, container: InputContainer, stream: VideoStream) -> Iterator["av.Packet[VideoStream]"]:
         """The stream's packets. Demuxers end quietly at a cut, so what arrived is held against the header."""
+        if ends_early(self._path, container.format.name):
+            raise UserError(f"{self.name}: the file is truncated")
         count, end = 0, 0.0
         for packet in container.demux():
             if packet.pts is not None and packet.time_base:
@@ -210,11 +213,6 @@ class VideoFile:
                     raise UserError(f"{self.name}: the file is truncated or corrupt at frame {count}")
                 count += packet.size > 0
                 yield packet  # type: ignore[misc]
-        if container.format.name == "gif":  # It states no length, but must end with a trailer.
-            with self._path.open("rb") as file:
-                file.seek(-1, os.SEEK_END)
-                if file.read() != b";":
-                    raise UserError(f"{self.name}: the file is truncated")
         declared = (container.duration or 0) / av.time_base
         if container.format.name == "avi":  # FFmpeg scales an AVI's duration down to the bytes present
             declared = stream.frames * _nominal_gap(stream)
