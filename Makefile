@@ -7,7 +7,7 @@ demo: .venv/export
 	$(BIN)/slrdeploy demo
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # mypy does not follow the folder mapping of pyproject.toml, so it is shown the installed shape.
 lint: .venv/dev

@@ -13,8 +13,9 @@ from pathlib import Path
 import torch
 import typer
 
-import slrdeploy
+from slrdeploy.export.loading import open_model
 from slrdeploy.runtime.engine import usable_cores
+from slrdeploy.runtime.recognizer import Recognizer
 from slrdeploy.training.checkpoint import load_model
 from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.drawn.clips import write_dataset
@@ -24,20 +25,18 @@ from slrdeploy.training.train import TrainOptions, train
 POSE_RUN = "keypoints-attention"
 """It fits the pose network, which the others borrow."""
 SMALL_CBAM = """preset = "cbam-bilstm"
+start = "imagenet"
 checkpoint_frames = 2048
-network = { backbone = "resnet-tiny", hidden = 64 }
-view = { framing = "center", resize = 106, crop = 96 }
-autoencoder_schedule = { max_steps = 500 }
+network = { backbone = "resnet10", hidden = 64 }
+view = { framing = "center", resize = 120, crop = 112, frames = 10 }
+augment = { mirror = true, color = 0.3 }
+schedule = { epochs = 3, batch = 6, learning_rate = 1.5e-3, decay = "cosine" }
 """
 RECIPES = {
     f"{name}{suffix}": f'preset = "demo"\nnetwork = {{ streams = {streams}, attention = {attention} }}\n'
     for name, streams in (("both", ["rgb", "pose"]), ("rgb", ["rgb"]), ("keypoints", ["pose"]))
     for suffix, attention in (("-attention", ["late"]), ("", []))
-} | {
-    "cbam-one-clip": SMALL_CBAM + "schedule = { epochs = 4 }\n",
-    "cbam": SMALL_CBAM
-    + 'augment = { color = 0.3 }\nschedule = { epochs = 8, batch = 6, learning_rate = 3e-3, decay = "cosine" }\n',
-}
+} | {"cbam": SMALL_CBAM}
 
 
 def borrows_pose(name: str) -> bool:
@@ -56,7 +55,7 @@ def run(name: str, folder: Path, threads: int) -> None:
         model = load_model(output)
         model.spec = model.spec.model_copy(update={"provenance": "synthetic"})
         model.save(output)
-    report = evaluate(slrdeploy.load(output), load_dataset(data, "continuous").split("test"), "own")
+    report = evaluate(Recognizer(open_model(output, "auto")), load_dataset(data, "continuous").split("test"), "own")
     print(f"{name}: {report.text.splitlines()[-1]}", flush=True)
 
 

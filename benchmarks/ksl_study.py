@@ -12,9 +12,10 @@ import numpy as np
 import torch
 import typer
 
-import slrdeploy
+from slrdeploy.export.loading import open_model
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.clip import Clip, middle, stack
+from slrdeploy.runtime.recognizer import Recognizer
 from slrdeploy.runtime.spec import View
 from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.data.sample import Sample
@@ -56,7 +57,7 @@ def main(data: Path, folder: Path, pose: Path | None = None) -> None:
         if not output.exists():
             network = pose if streams == ["pose"] else None
             train(preset, folder, TrainOptions(output, freeze_backbone=True, streams=streams, pose=network))
-        results = map(slrdeploy.load(output).recognize, (each.video for each in unknown))
+        results = map(Recognizer(open_model(output, "auto")).recognize, (each.video for each in unknown))
         # A continuous model may answer with no gloss or several: its likeliest single one counts.
         guesses[name] = [
             next((a.text for a in result.alternatives if len(a.text.split()) == 1), "") for result in results

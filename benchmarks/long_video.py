@@ -15,10 +15,11 @@ import av
 import numpy as np
 import typer
 
-import slrdeploy
 from slrdeploy.benchmarks.live_delay import delays, replay
+from slrdeploy.export.loading import open_model
 from slrdeploy.runtime import scoring
 from slrdeploy.runtime.encode import video_writer
+from slrdeploy.runtime.recognizer import Recognizer
 from slrdeploy.runtime.sampling import resample
 from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.evaluation import choose_samples
@@ -28,7 +29,7 @@ app = typer.Typer()
 
 @app.command()
 def joined(bundle: Path, data: Path, count: int = 50) -> None:
-    model = slrdeploy.load(bundle)
+    model = Recognizer(open_model(bundle, "auto"))
     samples = choose_samples(load_dataset(data, model.spec.task), None)[:count]
     wanted = [gloss for sample in samples for gloss in sample.glosses(model.spec.task)]
     with tempfile.TemporaryDirectory() as scratch:

@@ -45,7 +45,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh|python")])
 def test_the_examples_run(page, demo, isolated, sentences, signs, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(demo if page in ("inference.md", "README.md") else isolated, tmp_path / "work"))
+    monkeypatch.chdir(shutil.copytree(demo if page == "inference.md" else isolated, tmp_path / "work"))
     shutil.copy(demo / "video.mp4", ".")
     shutil.copytree(sentences, "my-sentences")
     shutil.copytree(signs, "my-signs")

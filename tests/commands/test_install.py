@@ -1,4 +1,4 @@
-"""The package as users get it: from a wheel, outside the checkout."""
+"""The package as users get it: from a wheel or a git URL, outside the checkout."""
 
 import ast
 import os
@@ -44,6 +44,16 @@ def installed(tmp_path_factory):
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, folder / "source"], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", folder / "site", *folder.glob("*.whl")], check=True)
     assert {path.name.split("-")[0] for path in (folder / "site").iterdir()} == {"bin", "slrdeploy"}
+    git = ["git", "-C", folder / "source", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    shutil.copy(ROOT / ".gitignore", folder / "source")
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        subprocess.run([*git, *step], check=True)
+    url = f"git+{(folder / 'source').as_uri()}"
+    subprocess.run([*pip, "install", "--no-deps", "--no-build-isolation", "--target", folder / "git", url], check=True)
+    from_wheel, from_git = (
+        {p.relative_to(folder / s) for p in (folder / s / "slrdeploy").rglob("*")} for s in ("site", "git")
+    )
+    assert from_git == from_wheel
     libraries = Path(site.getsitepackages()[0])
     (folder / "bare").mkdir()
     for path in libraries.iterdir():

@@ -56,7 +56,7 @@ def traced_once(monkeypatch, request):
     known, trace = request.module.__dict__.setdefault("TRACED", {}), candidates.trace
 
     def remembered(stage, module, examples):
-        key = stage, sum(float(tensor.sum()) for tensor in module.state_dict().values())
+        key = stage, hash(tuple(tensor.numpy().tobytes() for tensor in module.state_dict().values()))
         return known.get(key) or known.setdefault(key, trace(stage, module, examples))
 
     monkeypatch.setattr(candidates, "trace", remembered)

@@ -246,3 +246,22 @@ def test_distill_needs_no_labels_and_keeps_the_teachers_glosses(recipe, sentence
     assert (status, "Drift" in output, "1 held-out" in output) == (0, True, True)
     assert (student.settings.backbone, student.settings.pose.network) == ("resnet18", "hrnet_w18_small")
     assert student.spec.vocabulary == teacher.spec.vocabulary
+
+
+@pytest.mark.parametrize("fault", [RuntimeError("unexpected pos"), KeyboardInterrupt()])
+def test_a_full_disk_or_ctrl_c_leaves_the_earlier_checkpoint_whole(
+    recipe, sentences, cli, tmp_path, monkeypatch, fault
+):
+    scores, save = iter([0.9, 0.5]), torch.save
+
+    def failing(data, file):
+        if (tmp_path / "ckpt.pt").exists():
+            file.write(b"half a file")
+            raise fault
+        save(data, file)
+
+    monkeypatch.setattr("slrdeploy.training.phases.error_rate", lambda *_: next(scores))
+    monkeypatch.setattr(torch, "save", failing)
+    assert cli("train", recipe(RGB), sentences)[0] != 0
+    assert load_model(tmp_path / "ckpt.pt").spec.architecture == "stamf"
+    assert not list(tmp_path.rglob("*partial*"))
