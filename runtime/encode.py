@@ -18,11 +18,11 @@ def video_writer(path: Path, fps: float, quality: int = 23) -> Iterator[Callable
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("libx264", rate, options={"crf": str(quality), "preset": "veryfast"})
         assert isinstance(stream, av.VideoStream)
-        stream.pix_fmt = "yuv420p"
+        stream.codec_context.pix_fmt = "yuv420p"
 
         def append(image: Pixels) -> None:
             if not stream.codec_context.is_open:
-                stream.height, stream.width = image.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = image.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
 
         yield append

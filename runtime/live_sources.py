@@ -94,7 +94,7 @@ def _demuxed(address: str, name: str) -> Generator[Frame]:
     started = False
     try:
         target = "pipe:0" if address == "-" else address
-        with av.open(target, options=options, metadata_errors="replace", timeout=2 * STALL_SECONDS) as container:
+        with av.open(target, options=options, timeout=2 * STALL_SECONDS) as container:
             stream = video_stream(container, name)
             for frame in decode(container.demux(stream), stream, name, strict=False):
                 started = True

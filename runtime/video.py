@@ -171,7 +171,7 @@ class VideoFile:
 
     def frames(self) -> Generator[Frame]:
         with self._open() as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             yield from decode(self._packets(container, stream), stream, self.name, strict=True)
 
     def duration(self) -> float:
@@ -193,7 +193,7 @@ class VideoFile:
             "max_pixels": str(MAX_PIXELS),
         }
         try:
-            with av.open(f"file:{self._path}", options=options, metadata_errors="replace") as container:
+            with av.open(f"file:{self._path}", options=options) as container:
                 yield container, video_stream(container, self.name)
         except av.FFmpegError as error:
             raise UserError(
@@ -208,7 +208,7 @@ class VideoFile:
         for packet in container.demux():
             if packet.pts is not None and packet.time_base:
                 end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            if packet.stream.index == stream.index:
+            if packet.stream_index == stream.index:
                 if packet.is_corrupt:
                     raise UserError(f"{self.name}: the file is truncated or corrupt at frame {count}")
                 count += packet.size > 0
@@ -262,7 +262,7 @@ def decode(
     packets: Iterable["av.Packet[VideoStream]"], stream: VideoStream, name: str, *, strict: bool
 ) -> Generator[Frame]:
     """Frames counted as decoded and timed by their stamps: headers misstate both count and rate."""
-    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)} | ({"err_detect": "explode"} if strict else {})
+    stream.codec_context.options = {"max_pixels": MAX_PIXELS, "err_detect": "explode" if strict else "0"}
     aspect = float(stream.sample_aspect_ratio or 1)
     index, time, gap, last_stamp = 0, 0.0, _nominal_gap(stream), None
     for packet in packets:
