@@ -61,7 +61,7 @@ def _open(job: Job) -> tuple[Chain, Callable[[Path], Sequence[str]], str, str]:
         backend = next(each for each in BACKENDS if each.name == job.name)
         opened = open_chain(bundle, job.name, BACKENDS)
         chain, detail, device = (
-            Chain(spec, opened.engine, opened.pose_stride),
+            Chain(spec, opened.engine, opened.pose_stride, opened.chunk),
             backend.label(bundle),
             str(backend.target),
         )

@@ -9,7 +9,7 @@ import numpy as np
 from slrdeploy.runtime import agreement, hardware
 from slrdeploy.runtime.bundle import Bundle, DamagedBundleError, Target, Variant
 from slrdeploy.runtime.chain import Chain
-from slrdeploy.runtime.engine import Engine
+from slrdeploy.runtime.engine import CHUNK, Engine, usable_cores
 from slrdeploy.runtime.engines import onnx, openvino, tensorrt
 from slrdeploy.runtime.errors import BackendError, UserError
 from slrdeploy.runtime.storage import cache_dir, key_of, remember
@@ -83,7 +83,9 @@ def open_checked(bundle: Bundle, backend: Backend, *, again: bool = False) -> Ch
     except Exception as error:  # Each library has exception types of its own, with no common base.
         raise BackendError(f"{backend.name} failed to run the bundle: {error}") from error
     log.info("Back end: %s (%s)", engine.name, backend.label(bundle))
-    return Chain(bundle.spec, engine, variant.pose_stride)
+    # A CPU gains nothing from large batches, and with small ones starts while the clip is still being decoded.
+    chunk = min(4 * usable_cores() * variant.pose_stride, CHUNK) if backend.target == "cpu" else CHUNK
+    return Chain(bundle.spec, engine, variant.pose_stride, chunk)
 
 
 def check(bundle: Bundle, backend: Backend, engine: Engine) -> None:

@@ -64,8 +64,9 @@ def chunked(crops: Iterable[Crop], size: int = CHUNK) -> Iterator[list[Crop]]:
 class Chain:
     """Threads may share one: they take turns at the engine."""
 
-    def __init__(self, spec: Spec, engine: Engine, pose_stride: int = 1) -> None:
-        self.spec, self.engine, self.pose_stride = spec, engine, pose_stride
+    def __init__(self, spec: Spec, engine: Engine, pose_stride: int = 1, chunk: int = CHUNK) -> None:
+        """`chunk` is the number of frames worth waiting for; a multiple of `pose_stride` leaves results the same."""
+        self.spec, self.engine, self.pose_stride, self.chunk = spec, engine, pose_stride, chunk
         self.seconds: defaultdict[str, float] | None = None
         """Set it to collect the time in each stage, at the price of waiting for a GPU after each."""
         self._turn = threading.Lock()

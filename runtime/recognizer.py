@@ -36,7 +36,7 @@ class Recognizer:
         return self.recognize_clip(Clip.for_model(open_video(video, fps, self.spec.view.fps), self.spec))
 
     def recognize_clip(self, clip: Clip, watcher: Watcher | None = None) -> Result:
-        chunks = read_ahead((chunk for chunk in chunked(clip.crops())), depth=3)
+        chunks = read_ahead((chunk for chunk in chunked(clip.crops(), self.chain.chunk)), depth=4)
         with closing(chunks):
             parts = self._watched(chunks, watcher) if watcher else self.chain.features(chunks)
             glosses, alternatives = self.decode(parts, clip)

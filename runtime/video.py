@@ -17,6 +17,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from slrdeploy.runtime.arrays import Array
+from slrdeploy.runtime.engine import usable_cores
 from slrdeploy.runtime.errors import UserError
 from slrdeploy.runtime.truncation import ends_early
 
@@ -171,7 +172,9 @@ class VideoFile:
 
     def frames(self) -> Generator[Frame]:
         with self._open() as (container, stream):
-            stream.codec_context.thread_type = "AUTO"
+            codec = stream.codec_context
+            # Frame threads add almost half to the work, which only idle cores or large pictures repay.
+            codec.thread_type = "AUTO" if usable_cores() > 2 or codec.width * codec.height > 1280 * 720 else "SLICE"
             yield from decode(self._packets(container, stream), stream, self.name, strict=True)
 
     def duration(self) -> float:

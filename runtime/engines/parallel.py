@@ -4,6 +4,7 @@ Splitting every layer across cores makes them meet hundreds of times a frame, an
 maps overflow the cache. A core that takes a frame through the whole network meets neither cost.
 """
 
+import itertools
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,8 +39,8 @@ class ParallelEngine:
         if stage == self._head:
             return runner(inputs)
         count = len(inputs[stage.inputs[0]])
-        size = -(-count // self._cores)
-        if stage.reads_pixels:
-            size = max(min(size, PIXELS_AT_ONCE // inputs[PIXELS][0].size), 1)
-        slices = [{name: rows[at : at + size] for name, rows in inputs.items()} for at in range(0, count, size)]
+        most = max(PIXELS_AT_ONCE // inputs[PIXELS][0].size, 1) if stage.reads_pixels else count
+        parts = min(-(-count // (most * self._cores)) * self._cores, count)  # the same number for every core
+        edges = itertools.pairwise(count * part // parts for part in range(parts + 1))
+        slices = [{name: rows[start:stop] for name, rows in inputs.items()} for start, stop in edges]
         return np.concatenate(list(self._pool.map(runner, slices)))

@@ -123,6 +123,16 @@ def test_a_pose_stride_runs_pose_on_fewer_frames_and_repeats_are_not_recomputed(
     assert counts == {"frames": 48, "pose": 13, "keypoints": 48, "head": 96}
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_size_of_chunks_does_not_change_the_result(demo, model, stride):
+    small, large = (
+        Recognizer(Chain(model.spec, model.chain.engine, stride, chunk)).recognize(demo / "video.mp4")
+        for chunk in (4, 24)
+    )
+    assert small.words == large.words
+    assert [g.confidence for g in small.glosses] == pytest.approx([g.confidence for g in large.glosses], abs=1e-4)
+
+
 def test_non_finite_output_is_an_error(demo, model, monkeypatch):
     monkeypatch.setattr(model.chain.engine, "download", lambda tensor: tensor * np.nan)
     with pytest.raises(slrdeploy.UserError, match="not finite"):
