@@ -14,7 +14,7 @@ from slrdeploy.runtime.spec import KEYPOINTS
 
 log = logging.getLogger(__name__)
 
-SEARCHED_STRIDES = (1, 2, 3, 4)
+SEARCHED_STRIDES = (1, 2, 3, 4, 6)
 GPU_COSTS = {"int8": 0.15, "fp16": 0.25, "fp32": 1.0}
 
 

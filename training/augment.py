@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from slrdeploy.runtime.arrays import Array
+from slrdeploy.runtime.chain import interpolate_keypoints
 from slrdeploy.runtime.skeleton import MIRRORED
 from slrdeploy.runtime.spec import Spec
 
@@ -23,6 +24,13 @@ def mirror_keypoints(keypoints: Array, side: int) -> Array:
     mirrored = keypoints[..., MIRRORED, :].copy()
     mirrored[..., 0] = side - 1 - mirrored[..., 0]
     return mirrored
+
+
+def thin_keypoints(keypoints: Array, most: int, rng: np.random.Generator) -> Array:
+    """As if pose had run only on key frames, at a random stride of up to `most`."""
+    count, stride = len(keypoints), int(rng.integers(most)) + 1
+    keys = sorted({0, *range(rng.integers(stride), count, stride), count - 1})
+    return keypoints if stride == 1 else interpolate_keypoints(keypoints[keys], keys, count)
 
 
 def jitter_keypoints(keypoints: Array, deviation: float, rng: np.random.Generator) -> Array:

@@ -82,7 +82,8 @@ class ClipExamples:
             if changes.color:
                 example["color"] = augment.color_change(1, changes.color, rng).repeat(len(times), axis=0)
         if self.keypoints:
-            points = augment.jitter_keypoints(self.keypoints[clip.key][times], changes.keypoint_noise * view.crop, rng)
+            points = augment.thin_keypoints(self.keypoints[clip.key], changes.pose_stride, rng)[times]
+            points = augment.jitter_keypoints(points, changes.keypoint_noise * view.crop, rng)
             example[KEYPOINTS] = augment.mirror_keypoints(points, view.crop) if mirrored else points
         if self.teacher:
             example[TEACHER] = self.teacher(clip, 0)[times]

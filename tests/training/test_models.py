@@ -75,6 +75,18 @@ def test_mirrored_keypoints_swap_sides():
     assert (mirrored[:, skeleton.LEFT_SHOULDER, 0] > mirrored[:, skeleton.RIGHT_SHOULDER, 0]).all()
 
 
+@pytest.mark.parametrize("count", [1, 2, 25])
+def test_thinned_keypoints_keep_a_steady_movement_and_lose_a_tremble(count):
+    steady = np.ones((count, 27, 3), np.float32)
+    steady[..., 0] = np.arange(count)[:, None]
+    trembling = steady * np.float32([1, 0, 1]) + np.float32([0, 1, 0]) * (np.arange(count) % 2)[:, None, None]
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        np.testing.assert_allclose(augment.thin_keypoints(steady, 6, rng), steady, atol=1e-4)
+    changed = [not np.allclose(augment.thin_keypoints(trembling, 6, rng), trembling) for _ in range(10)]
+    assert any(changed) == (count > 2)
+
+
 def test_cbam_starts_as_the_identity():
     x = torch.randn(2, 32, 5, 5)
     torch.testing.assert_close(Cbam(32)(x), x)

@@ -1,0 +1,48 @@
+"""Trains on spliced real signing, exports through the accuracy gate, and scores on other splices.
+
+    python -m slrdeploy.benchmarks.msl_study FOLDER POSE.pt [--only NAME]...
+
+FOLDER comes from `splice`, and POSE.pt from `pose_study`. Each run leaves FOLDER/NAME.pt and the bundle FOLDER/NAME.
+"""
+
+import logging
+from pathlib import Path
+
+import typer
+
+from slrdeploy.export.loading import open_model
+from slrdeploy.export.options import ExportOptions
+from slrdeploy.export.pipeline import export_checkpoint
+from slrdeploy.runtime.recognizer import Recognizer
+from slrdeploy.training.data.layouts import load_dataset
+from slrdeploy.training.distill import distill
+from slrdeploy.training.evaluation import evaluate
+from slrdeploy.training.train import TrainOptions, train
+
+COMMON = 'preset = "stamf"\naugment = { mirror = false, pose_stride = 6 }\n'
+RECIPES = {
+    "two-stream": COMMON + "frozen_schedule = { epochs = 20, learning_rate = 1e-3, auxiliary = 1 }\n",
+    "keypoints": COMMON
+    + 'network = { streams = ["pose"], keypoint_backbone = "resnet10", width = 256, hidden = 256 }\n'
+    + "frozen_schedule = { epochs = 60, learning_rate = 1e-3, weight_decay = 0.01, auxiliary = 1 }\n",
+}
+
+
+def main(folder: Path, pose: Path, only: list[str] | None = None) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    for name in only or [*RECIPES, "distilled"]:
+        checkpoint, recipe, bundle = folder / f"{name}.pt", folder / f"{name}.toml", folder / name
+        if not checkpoint.exists() and name == "distilled":
+            print(distill(folder / "two-stream.pt", folder / "train", checkpoint))
+        elif not checkpoint.exists():
+            recipe.write_text(RECIPES[name])
+            train(str(recipe), folder / "train", TrainOptions(checkpoint, "none", freeze_backbone=True, pose=pose))
+        if not bundle.exists():
+            export_checkpoint(checkpoint, ExportOptions(bundle, target="cpu", clips=folder / "test"))
+        for model in (checkpoint, bundle):
+            test = load_dataset(folder / "test", "continuous").samples
+            print(f"{model.name}: {evaluate(Recognizer(open_model(model, 'auto')), test, 'own').text.splitlines()[-1]}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
