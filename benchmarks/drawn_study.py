@@ -30,7 +30,7 @@ checkpoint_frames = 2048
 network = { backbone = "resnet10", hidden = 64 }
 view = { framing = "center", resize = 120, crop = 112, frames = 10 }
 augment = { mirror = true, color = 0.3 }
-schedule = { epochs = 3, batch = 6, learning_rate = 1.5e-3, decay = "cosine" }
+schedule = { epochs = 6, batch = 8, learning_rate = 1e-3, weight_decay = 0.02, decay = "cosine" }
 """
 RECIPES = {
     f"{name}{suffix}": f'preset = "demo"\nnetwork = {{ streams = {streams}, attention = {attention} }}\n'
@@ -60,7 +60,7 @@ def run(name: str, folder: Path, threads: int) -> None:
 
 
 def main(folder: Path, jobs: int = 1, only: list[str] | None = None) -> None:
-    for data, count, isolated in (("sentences", 800, False), ("signs", 600, True)):
+    for data, count, isolated in (("sentences", 800, False), ("signs", 1800, True)):
         if not (folder / data / "labels.csv").exists():
             write_dataset(folder / data, count, 96, isolated=isolated)
     names, threads = only or list(RECIPES), max(usable_cores() // jobs, 1)
