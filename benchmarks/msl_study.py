@@ -19,24 +19,24 @@ from slrdeploy.training.distill import distill
 from slrdeploy.training.evaluation import evaluate
 from slrdeploy.training.train import TrainOptions, train
 
-COMMON = 'preset = "stamf"\naugment = { mirror = false, pose_stride = 6 }\n'
-RECIPES = {
-    "two-stream": COMMON + "frozen_schedule = { epochs = 20, learning_rate = 1e-3, auxiliary = 1 }\n",
-    "keypoints": COMMON
-    + 'network = { streams = ["pose"], keypoint_backbone = "resnet10", width = 256, hidden = 256 }\n'
-    + "frozen_schedule = { epochs = 60, learning_rate = 1e-3, weight_decay = 0.01, auxiliary = 1 }\n",
-}
+RECIPE = """preset = "stamf"
+network = { keypoint_backbone = "resnet10", width = 256, hidden = 192, layers = 1 }
+augment = { mirror = false, join = 4, pose_stride = 6 }
+frozen_schedule = { epochs = 24, learning_rate = 2e-3, weight_decay = 0.05, auxiliary = 1 }
+"""
+STREAMS = {"two-stream": ["rgb", "pose"], "keypoints": ["pose"]}
 
 
 def main(folder: Path, pose: Path, only: list[str] | None = None) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    for name in only or [*RECIPES, "distilled"]:
+    for name in only or [*STREAMS, "distilled"]:
         checkpoint, recipe, bundle = folder / f"{name}.pt", folder / f"{name}.toml", folder / name
         if not checkpoint.exists() and name == "distilled":
             print(distill(folder / "two-stream.pt", folder / "train", checkpoint))
         elif not checkpoint.exists():
-            recipe.write_text(RECIPES[name])
-            train(str(recipe), folder / "train", TrainOptions(checkpoint, "none", freeze_backbone=True, pose=pose))
+            recipe.write_text(RECIPE)
+            options = TrainOptions(checkpoint, "none", freeze_backbone=True, streams=STREAMS[name], pose=pose)
+            train(str(recipe), folder / "train", options)
         if not bundle.exists():
             export_checkpoint(checkpoint, ExportOptions(bundle, target="cpu", clips=folder / "test"))
         for model in (checkpoint, bundle):

@@ -1,10 +1,10 @@
 """New sentences from MSL4Emergency: its signs cut at their ELAN timings, rejoined, and altered.
 
-    python -m slrdeploy.benchmarks.splice MSL4EMERGENCY FOLDER [--train N] [--test N]
+    python -m slrdeploy.benchmarks.splice MSL4EMERGENCY FOLDER [--copies N] [--test N]
 
-FOLDER/train holds the real sentences and N spliced ones; FOLDER/test holds other spliced ones. Every spliced
-clip has its own order, crop, speed and compression, but the signs are the same recordings: a score on them says
-nothing about new signers.
+FOLDER/train holds the real sentences and copies of each sign alone; FOLDER/test holds sentences of three signs.
+Every made clip has its own crop, speed and compression, but the signs are the same recordings: a score on them
+says nothing about new signers.
 """
 
 import csv
@@ -15,7 +15,11 @@ import cv2
 import numpy as np
 import typer
 
+from slrdeploy.runtime.clip import Clip
 from slrdeploy.runtime.encode import video_writer
+from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.spec import View
+from slrdeploy.runtime.video import VideoFile
 from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.data.sample import Sample
 
@@ -34,18 +38,27 @@ def splice(signs: list[Sample], path: Path, rng: np.random.Generator) -> None:
                 append(np.asarray(moved, np.uint8))
 
 
-def main(data: Path, folder: Path, train: int = 70, test: int = 60) -> None:
+def has_signer(path: Path) -> bool:
+    """Throughout some signs the hands hide the face."""
+    try:
+        return bool(list(Clip.whole(VideoFile(path), View()).crops()))
+    except UserError:
+        return False
+
+
+def main(data: Path, folder: Path, copies: int = 3, test: int = 60) -> None:
     real = load_dataset(data, "continuous").samples
     known = {gloss for sample in real for gloss in sample.label.split()}
     signs = [s for s in load_dataset(data / "elan", "isolated", TIER).samples if known.issuperset(s.label.split())]
-    for seed, (name, count) in enumerate((("train", train), ("test", test))):
+    for seed, (name, count, length) in enumerate((("train", copies * len(signs), 1), ("test", test, 3))):
         rng, rows = np.random.default_rng(seed), []
         (folder / name).mkdir(parents=True)
-        order = np.concatenate([rng.permutation(len(signs)) for _ in range(3 * count // len(signs) + 1)])
+        order = np.concatenate([rng.permutation(len(signs)) for _ in range(length * count // len(signs) + 1)])
         for number in range(count):
-            chosen = [signs[at] for at in order[3 * number : 3 * number + 3]]
+            chosen = [signs[at] for at in order[length * number :][:length]]
             splice(chosen, folder / name / f"{number}.mp4", rng)
-            rows.append((f"{number}.mp4", " ".join(sign.label for sign in chosen)))
+            if name == "test" or has_signer(folder / name / f"{number}.mp4"):
+                rows.append((f"{number}.mp4", " ".join(sign.label for sign in chosen)))
         for sample in real if name == "train" else []:
             shutil.copyfile(sample.video, folder / name / sample.video.name)
             rows.append((sample.video.name, sample.label))

@@ -115,7 +115,7 @@ def _student_recipe(teacher: Model) -> Recipe:
     smaller = view.model_dump() | {"crop": crop, "resize": crop + 2 * round(view.margin * crop / view.crop)}
     # The teacher's features are those of the unmirrored picture.
     changes = {
-        "augment": {"mirror": False},
+        "augment": {"mirror": False, "join": (teacher.recipe or {}).get("augment", {}).get("join", 1)},
         "frozen_schedule": {"epochs": 25, "batch": 8},
         "schedule": {"epochs": 30},
     }

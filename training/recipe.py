@@ -51,6 +51,8 @@ class Augmentation(Record):
     color: float = Field(default=0, ge=0, le=1)
     keypoint_noise: float = Field(default=0.005, ge=0, le=0.1)
     """As a share of the crop."""
+    join: int = Field(default=1, ge=1, le=16)
+    """Up to this many clips make one sentence, so that a continuous model cannot learn its sentences by heart."""
     pose_stride: int = Field(default=1, ge=1, le=8)
     """Keypoints are interpolated between key frames up to this far apart, so that an export can do the same."""
     frozen_views: int = Field(default=1, ge=1, le=32)

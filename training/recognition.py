@@ -53,15 +53,20 @@ class ClipExamples:
 
     def batch(self, indices: Sequence[int], rng: np.random.Generator) -> Batch:
         parts: defaultdict[str, list[Array]] = defaultdict(list)
+        most = self.changes.join if self.spec.task == "continuous" else 1
         for index in indices:
-            for name, array in self._example(self.clips[index], rng).items():
-                parts[name].append(array)
+            chosen = [index, *rng.integers(len(self.clips), size=rng.integers(most)).tolist()]
+            examples = [self._example(self.clips[at], rng, is_joined=len(chosen) > 1) for at in chosen]
+            for name in examples[0]:
+                arrays = [example[name] for example in examples]
+                parts[name] += [np.sum(arrays, axis=0)] if name in ("lengths", "label_lengths") else arrays
         return {name: torch.from_numpy(np.concatenate(arrays)) for name, arrays in parts.items()}
 
-    def _example(self, clip: Prepared, rng: np.random.Generator) -> dict[str, Array]:
+    def _example(self, clip: Prepared, rng: np.random.Generator, *, is_joined: bool) -> dict[str, Array]:
         spec, view, changes = self.spec, self.spec.view, self.changes
         glosses = clip.sample.glosses(spec.task)
-        least = (steps_needed(glosses) - 1) * spec.stride + 1
+        # A join needs whole steps, and a blank in case the same gloss follows.
+        least = (steps_needed(glosses) + (1 if is_joined else -1)) * spec.stride + 1
         times = augment.rescaled_times(len(clip), least, spec, changes.time_scale, rng)
         times = times[spec.padded_rows(len(times))]
         mirrored = changes.mirror and rng.random() < 0.5

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from slrdeploy.training.data import prepare
 from slrdeploy.training.drawn.clips import draw
 from slrdeploy.training.models.pose import HrnetSettings
 from slrdeploy.training.recipe import compose, read_preset
-from slrdeploy.training.recognition import RecognitionTask
+from slrdeploy.training.recognition import NO_AUGMENTATION, ClipExamples, RecognitionTask
 
 VIEW = "view = { framing = 'center', resize = 36, crop = 32 }\nworkers = 0\n"
 RGB = f"preset = 'demo'\n{VIEW}network.streams = ['rgb']\nschedule = {{ batch = 2, epochs = 3 }}\n"
@@ -54,6 +55,23 @@ def test_an_unknown_key_is_an_error_and_a_windows_file_is_not(recipe, cli):
     status, _, log = cli("init", recipe(RGB + "[augment]\nmiror = true\n"))
     assert (status, "augment.miror: unknown key" in log) == (1, True)
     assert cli("init", recipe("\ufeff" + RGB.replace("\n", "\r\n")))[0] == 0
+
+
+def test_joined_clips_keep_their_frames_and_glosses_in_step():
+    spec = small_model(streams=["pose"]).spec
+    labels = {"a": "A", "b": "B B", "c": "C"}
+    clips = [
+        prepare.Prepared(SimpleNamespace(glosses=lambda task, text=text: text.split()), key, 1, [], [None] * 9)
+        for key, text in labels.items()
+    ]
+    keypoints = {key: np.full((9, 27, 3), number, np.float32) for number, key in enumerate(labels, 1)}
+    examples = ClipExamples(clips, spec, NO_AUGMENTATION.model_copy(update={"join": 3}), keypoints=keypoints)
+    batch = examples.batch([0, 1, 2] * 10, np.random.default_rng(0))
+    assert batch["label_lengths"].max() > 3
+    shown = batch["keypoints"][:, 0, 0].split(batch["lengths"].tolist())
+    for frames, glosses in zip(shown, batch["labels"].split(batch["label_lengths"].tolist()), strict=True):
+        assert frames.unique_consecutive().tolist() == glosses.unique_consecutive().tolist()
+        assert spec.steps(len(frames)) >= prepare.steps_needed(glosses.tolist())
 
 
 def test_two_streams_train_and_the_checkpoint_is_never_overwritten(recipe, sentences, cli, tmp_path):
