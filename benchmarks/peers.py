@@ -60,7 +60,7 @@ def quantize_stock(bundle: Bundle, frames: Pixels) -> None:
                 quantized_path(bundle, stage.name),
                 Reader(),
                 per_channel=True,
-                reduce_range=not any("vnni" in feature for feature in hardware.cpu_features()),
+                reduce_range=not hardware.has_vnni(),
                 activation_type=quantization.QuantType.QUInt8,
                 nodes_to_quantize=names,
             )

@@ -28,7 +28,7 @@ from slrdeploy.runtime.spec import Spec, Stage
 log = logging.getLogger(__name__)
 
 SEGMENTS = 12
-AIM = 0.85
+AIM = 0.75
 """Layers go back to float until the error on the tuning clips is this share of its limit."""
 MOST_IN_FLOAT = 0.5
 

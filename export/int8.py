@@ -17,12 +17,15 @@ import torch
 from slrdeploy.export.calibration import Calibration, in_blocks
 from slrdeploy.export.graph_edit import GraphWriter
 from slrdeploy.export.rounding import round_compensated
+from slrdeploy.runtime import hardware
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.bundle import Target
 
-# Without VNNI, x86 adds two products of uint8 and int8 in 16 bits and saturates. At 64 it cannot,
-# so the same graph gives the same numbers on every CPU.
-WEIGHT_LIMITS = {"cpu": 64, "gpu": 127}
+# Without VNNI, x86 adds two products of uint8 and int8 in 16 bits and saturates, unless weights stay within 64.
+# Such a processor runs wider weights on slower kernels.
+WEIGHT_LIMITS = {"cpu": 127 if hardware.has_vnni() else 64, "gpu": 127}
+FEW_POSITIONS = 14 * 14
+"""In maps this small, calibration sees too few of a channel's peaks: it is stretched only half way, in ratio."""
 NARROWEST = 0.5
 """A channel that stayed under this share of the median range may just not have fired yet."""
 
@@ -124,6 +127,7 @@ class Quantizer:
             if calibration.inside.intersection(group) and len({len(each) for each in ranges}) == 1:
                 shares = np.max(ranges, axis=0) / (np.max(ranges) or 1)
                 scales = np.maximum(shares, max(NARROWEST * np.median(shares), 1e-3))
+                scales = np.sqrt(scales) if calibration.positions[group[0]] <= FEW_POSITIONS else scales
             stretch |= dict.fromkeys(group, scales)
         return stretch
 

@@ -48,6 +48,10 @@ def cpu_features() -> list[str]:
     return [feature for feature in wanted if feature in _cpuinfo("flags").split()]
 
 
+def has_vnni() -> bool:
+    return any("vnni" in feature for feature in cpu_features())
+
+
 def has_bf16() -> bool:
     return any("bf16" in feature for feature in cpu_features())
 

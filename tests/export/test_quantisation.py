@@ -50,3 +50,20 @@ def test_equalisation_is_exact_and_keeps_small_channels():
             )
             error = np.linalg.norm(session.run(None, {"pixels": held_out})[0] - expected)
             assert error / np.linalg.norm(expected - expected.mean(0)) < bound
+
+
+def test_a_float_layer_between_integer_ones_stays_float():
+    torch.manual_seed(0)
+    frames = np.random.default_rng(0).integers(0, 255, (8, 16, 16, 3), np.uint8)
+    network = Lopsided()
+    network.middle = nn.Sequential(*(layer for _ in range(3) for layer in (nn.Conv2d(16, 16, 1), nn.ReLU())))
+    with torch.no_grad():
+        network.first.weight[0] /= 300
+        network.middle[0].weight[:, 0] = 0
+        network.middle[0].weight[1], network.middle[0].bias[1] = 0, -1  # a dead channel, read with a huge weight
+        network.middle[2].weight[0, 1] = 1e4
+    graph = trace(Stage(name="frames", inputs=("pixels",), output="x"), network, [torch.from_numpy(frames[:3])])
+    calibration = Calibration(graph, frames)
+    mixed = Quantizer(calibration, "cpu").build(calibration.candidates[1:2]).SerializeToString()
+    run, simulated = (cpu_session(mixed, simulate=flag).run(None, {"pixels": frames})[0] for flag in (False, True))
+    assert np.linalg.norm(run - simulated) < 0.1 * np.linalg.norm(simulated - simulated.mean(0))
