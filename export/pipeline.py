@@ -95,7 +95,7 @@ def _integer_graphs(
             sample.calibration_frames(),
             [clip.spread(STAGE_FRAMES) for clip in gate.clips[:STAGE_CLIPS]],
         )
-        tuning = sample.tuning_frames() if options.is_bounded else []
+        tuning = sample.tuning_frames()
     else:
         frames = np.concatenate([model_frames(view, 4, signer) for signer in range(2, 6)])
         held_out = [model_frames(view, STAGE_FRAMES)]

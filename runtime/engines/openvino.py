@@ -29,8 +29,9 @@ def probe() -> str:
 
 def suits(bundle: Bundle) -> bool:
     """Its gain over ONNX Runtime is bf16, which only float graphs can use."""
-    is_float = all(graph.precision == "fp32" for graph in bundle.variant("cpu").graphs.values())
-    return is_float and hardware.has_bf16() and importlib.util.find_spec("openvino") is not None
+    graphs = bundle.variant("cpu").graphs
+    has_float = any(stage.reads_pixels and graphs[stage.name].precision == "fp32" for stage in bundle.spec.stages)
+    return has_float and hardware.has_bf16() and importlib.util.find_spec("openvino") is not None
 
 
 def open_bundle(bundle: Bundle) -> "OpenVinoEngine":
