@@ -28,12 +28,12 @@ from slrdeploy.runtime.spec import Spec, Stage
 log = logging.getLogger(__name__)
 
 SEGMENTS = 12
-AIM = 0.75
-"""Layers go back to float until the error on the tuning clips is this share of its limit."""
+AIMS = (0.95, 0.75)
+"""Layers go back to float until the error on the tuning clips is this share of its limit: a graph for each."""
 MOST_IN_FLOAT = 0.5
 
 
-@dataclass
+@dataclass(eq=False)
 class Candidate:
     spec: Spec
     stage: Stage
@@ -48,6 +48,9 @@ class Candidate:
     @property
     def passes(self) -> bool:
         return all(measure.passes for measure in self.measures)
+
+    def __str__(self) -> str:
+        return f"{self.stage.name} {self.precision}" + f" ({self.in_float:.0%} float)" * (self.in_float > 0)
 
     @cached_property
     def session(self) -> Any:
@@ -76,9 +79,9 @@ class Candidate:
         return [measure._replace(value=float(value)) for measure, value in zip(rows[0], values, strict=True)]
 
     def seconds(self, case: Case) -> float:
-        """For one frame, on this CPU."""
-        frame = {name: array[:1] for name, array in case.inputs.items()}
-        moments = [time.perf_counter()] + [(self.run(frame), time.perf_counter())[1] for _ in range(5)]
+        """For one frame on one core, as the CPU engines run it. Threads would make a busy machine rank at random."""
+        frame, session = {name: array[:1] for name, array in case.inputs.items()}, cpu_session(self.shipped(), 1)
+        moments = [time.perf_counter()] + [(session.run(None, frame), time.perf_counter())[1] for _ in range(5)]
         return float(np.diff(moments).min())
 
 
@@ -103,15 +106,15 @@ def half_graph(exact: Candidate, cases: Sequence[Case]) -> Candidate:
     return candidate
 
 
-def integer_graph(
+def integer_graphs(
     exact: Candidate, target: Target, frames: Pixels, tuning: Sequence[Case], cases: Sequence[Case]
-) -> Candidate | None:
-    """Calibrated on `frames`, with layers left in float as `tuning` demands, and measured on `cases`."""
+) -> list[Candidate]:
+    """Fastest first: calibrated on `frames`, with layers left in float as `tuning` demands, and measured on `cases`."""
     log.info("Calibrating the stage %s on %d frames", exact.stage.name, len(frames))
     calibration = Calibration(exact.model, frames)
     layers, quantizer = calibration.candidates, Quantizer(calibration, target)
     if not layers:
-        return None
+        return []
     work = {layer: calibration.multiplications(layer) for layer in layers}
 
     def share(chosen: Sequence[str]) -> float:
@@ -123,8 +126,9 @@ def integer_graph(
     def excess(candidate: Candidate, clips: Sequence[Case]) -> float:
         return max(measure.value / (measure.limit or 1e-9) for measure in candidate.measure(clips))
 
-    best = built([])
-    if tuning and excess(best, tuning) > AIM:
+    tried = [built([])]
+    errors = [excess(tried[0], tuning) if tuning else 0]
+    if errors[0] > AIMS[-1]:
         log.info("Finding the layers of %s that must stay in float", exact.stage.name)
         segments = [part.tolist() for part in np.array_split(np.array(layers), min(SEGMENTS, len(layers)))]
         harm = [excess(built([name for name in layers if name not in part]), tuning[:2]) ** 2 for part in segments]
@@ -132,8 +136,11 @@ def integer_graph(
         for at in sorted(range(len(segments)), key=lambda at: -harm[at] / share(segments[at])):
             if share([*in_float, *segments[at]]) <= MOST_IN_FLOAT:
                 in_float += segments[at]
-                best = built(in_float)
-                if excess(best, tuning) <= AIM:
+                tried.append(built(in_float))
+                errors.append(excess(tried[-1], tuning))
+                if errors[-1] <= AIMS[-1]:
                     break
-    best.measures = best.measure(cases)
-    return best
+    chosen = {next((at for at, error in enumerate(errors) if error <= aim), len(tried) - 1) for aim in AIMS}
+    for at in chosen:
+        tried[at].measures = tried[at].measure(cases)
+    return [tried[at] for at in sorted(chosen)]

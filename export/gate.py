@@ -48,7 +48,7 @@ class _CandidateEngine:
 
     name = "the exported graphs"
 
-    def __init__(self, graphs: Mapping[str, Candidate], memory: dict[tuple[str, str, int], Array]) -> None:
+    def __init__(self, graphs: Mapping[str, Candidate], memory: dict[tuple[Candidate, int], Array]) -> None:
         self._graphs, self._memory = graphs, memory
 
     def upload(self, name: str, array: Array) -> Array:
@@ -63,7 +63,7 @@ class _CandidateEngine:
             return graph.run({name: tensors[name] for name in stage.inputs})
         rows = []
         for frame in tensors[PIXELS]:
-            key = stage.name, graph.precision, hash(frame.tobytes())
+            key = graph, hash(frame.tobytes())
             if key not in self._memory:
                 self._memory[key] = graph.run({PIXELS: frame[None]})
             rows.append(self._memory[key])
@@ -75,7 +75,7 @@ class Gate:
         self._spec, self._max_drift = spec, max_drift
         self.clips: list[ReadClip] = []
         self._expected: list[Reading] = []
-        self._memory: dict[tuple[str, str, int], Array] = {}
+        self._memory: dict[tuple[Candidate, int], Array] = {}
         chain, self._glosses, frames = _RecordingChain(spec, reference), 0, 0
         for clip in clips:
             self.clips.append(clip)

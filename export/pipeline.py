@@ -70,7 +70,7 @@ def export_stages(
         for stage in spec.stages
     }
     lossy = _integer_graphs(exact, reference, sample, gate, options) if options.tries_int8 else {}
-    allowed = {name: _allowed(graph, lossy.get(name), drawn[name], options) for name, graph in exact.items()}
+    allowed = {name: _allowed(graph, lossy.get(name, []), drawn[name], options) for name, graph in exact.items()}
     searches = options.precision == "auto" and gate and any(stage.output == KEYPOINTS for stage in spec.stages)
     strides = [options.pose_stride] if options.pose_stride else search.SEARCHED_STRIDES if searches else [1]
     settings = {target: search.choose(allowed, strides, target, traced, gate)}
@@ -86,7 +86,7 @@ def _integer_graphs(
     sample: ClipSample | None,
     gate: Gate | None,
     options: ExportOptions,
-) -> dict[str, Candidate | None]:
+) -> dict[str, list[Candidate]]:
     """Only the stages that read pixels: the others are a few percent of the work, and more sensitive."""
     view = reference.spec.view
     tuning: list[Pixels] = []
@@ -105,33 +105,31 @@ def _integer_graphs(
             tune, judge = (
                 [reference.case(graph.stage, {PIXELS: each}) for each in clips] for clips in (tuning, held_out)
             )
-            graphs[name] = candidates.integer_graph(graph, options.chosen_target, frames, tune, judge)
+            graphs[name] = candidates.integer_graphs(graph, options.chosen_target, frames, tune, judge)
     if options.precision == "int8" and not any(graphs.values()):
         raise UserError("this model has no 2-D convolutions that INT8 could speed up")
     return graphs
 
 
 def _allowed(
-    exact: Candidate, integer: Candidate | None, drawn: Sequence[Case], options: ExportOptions
+    exact: Candidate, integer: Sequence[Candidate], drawn: Sequence[Case], options: ExportOptions
 ) -> list[Candidate]:
     """A stage's graphs among which the search may choose. One that was asked for by name has no alternative."""
-    graphs = [integer] if integer else []
+    graphs = list(integer)
     if options.chosen_target == "gpu" and options.precision != "fp32" and not (integer and options.precision == "int8"):
         graphs.append(candidates.half_graph(exact, drawn))
-    kept = []
-    for graph in graphs:
-        is_named, figures = graph.precision == options.precision, ", ".join(map(str, graph.measures))
-        if graph.passes or not options.is_bounded:
-            kept.append(graph)
-            if is_named:
-                return kept
-        elif is_named:
-            raise UserError(
-                f"the accuracy gate refuses {graph.precision} for the stage {graph.stage.name!r}: {figures}"
-            )
-        else:
-            log.info("Tried %s %s: %s", graph.stage.name, graph.precision, figures)
-    return [*kept, exact]
+    if not options.is_bounded:  # No gate will choose, so only the most careful INT8 graph stands for timing.
+        graphs = graphs[max(len(integer) - 1, 0) :]
+    kept = [graph for graph in graphs if graph.passes or not options.is_bounded]
+    failures = [(graph, ", ".join(map(str, graph.measures))) for graph in graphs if graph not in kept]
+    is_named = any(graph.precision == options.precision for graph in graphs)
+    if is_named and not kept:
+        raise UserError(
+            f"the accuracy gate refuses {options.precision} for the stage {exact.stage.name!r}: {failures[-1][1]}"
+        )
+    for graph, figures in failures:
+        log.info("Tried %s: %s", graph, figures)
+    return kept if is_named else [*kept, exact]
 
 
 def _write(

@@ -25,7 +25,7 @@ class Setting:
     end_to_end: EndToEnd | None = None
 
     def __str__(self) -> str:
-        parts = [f"{name} {graph.precision}" for name, graph in self.graphs.items()]
+        parts = list(map(str, self.graphs.values()))
         return ", ".join(parts + [f"pose stride {self.pose_stride}"] * (self.pose_stride > 1))
 
 
@@ -33,7 +33,9 @@ def _seconds(graph: Candidate, slowest: Candidate, target: Target, example: Case
     """A frame's cost, for ranking settings. A GPU's is not known at export, so it is guessed from the precision."""
     if not graph.stage.reads_pixels:
         return 1e-6 * GPU_COSTS[graph.precision]
-    return graph.seconds(example) if target == "cpu" else slowest.seconds(example) * GPU_COSTS[graph.precision]
+    if target == "cpu":
+        return graph.seconds(example)
+    return slowest.seconds(example) * GPU_COSTS[graph.precision] * (1 + graph.in_float)
 
 
 def choose(
@@ -45,15 +47,15 @@ def choose(
 ) -> Setting:
     """`options` holds each stage's graphs that passed their own check, with fp32 last if it is allowed."""
     costs = {
-        (name, graph.precision): _seconds(graph, graphs[-1], target, examples[name][0])
+        graph: _seconds(graph, graphs[-1], target, examples[name][0])
         for name, graphs in options.items()
         for graph in graphs
     }
 
     def cost(setting: Setting) -> float:
         return sum(
-            costs[name, graph.precision] / (setting.pose_stride if graph.stage.output == KEYPOINTS else 1)
-            for name, graph in setting.graphs.items()
+            costs[graph] / (setting.pose_stride if graph.stage.output == KEYPOINTS else 1)
+            for graph in setting.graphs.values()
         )
 
     combinations = itertools.product(itertools.product(*options.values()), strides)

@@ -20,7 +20,8 @@ def cpu_session(graph: Path | bytes, threads: int = 0, *, simulate: bool = False
     """`simulate` computes an INT8 graph in floats: TensorRT's form would saturate the CPU's integer kernels."""
     options = _options()
     options.add_session_config_entry("session.disable_quant_qdq", str(int(simulate)))
-    options.add_session_config_entry("session.x64quantprecision", "1")  # Wide weights must not saturate without VNNI.
+    # It keeps wide weights from saturating. Set on a processor with VNNI, it would triple their time for nothing.
+    options.add_session_config_entry("session.x64quantprecision", str(int(not hardware.has_vnni())))
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The decoder needs those cycles.
     # That optimiser would round a layer that export left in float between two integer ones, with a single scale.

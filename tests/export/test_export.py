@@ -164,7 +164,7 @@ def test_the_gate_refuses_an_int8_that_changes_the_glosses(demo, clips, cli, tmp
     """The stages' own bounds are lifted here, so that it is the end-to-end check that must object."""
     monkeypatch.setitem(int8.WEIGHT_LIMITS, "cpu", 1)
     monkeypatch.setattr(int8, "round_compensated", lambda weights, *_: weights.trunc())
-    monkeypatch.setattr(candidates, "AIM", np.inf)
+    monkeypatch.setattr(candidates, "AIMS", [np.inf])
     monkeypatch.setattr(candidates.Candidate, "passes", True)
     arguments = "export", demo / "ckpt.pt", "-o", tmp_path / "out", "--clips", clips, "--target", "cpu"
     status, _, log = cli(*arguments, "--precision", "int8")

@@ -46,7 +46,7 @@ def test_real_engines_build(graphs, precision, tmp_path):
             graph = candidates.half_graph(graph, [cases[0]])
             assert graph.passes
         elif precision == "int8" and graph.stage.reads_pixels:
-            graph = candidates.integer_graph(graph, "gpu", model_frames(graph.spec.view, 2), [], cases)
+            (graph,) = candidates.integer_graphs(graph, "gpu", model_frames(graph.spec.view, 2), [], cases)
         elif precision == "int8":
             continue
         (tmp_path / "graph.onnx").write_bytes(graph.shipped())
