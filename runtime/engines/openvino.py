@@ -1,5 +1,6 @@
 """OpenVINO on the CPU, which runs the networks that read pixels in bf16 where the processor has it."""
 
+import functools
 import importlib.util
 import sys
 import threading
@@ -14,6 +15,8 @@ from slrdeploy.runtime.engines.onnx import cpu_session
 from slrdeploy.runtime.engines.parallel import ParallelEngine, Runner
 from slrdeploy.runtime.errors import require
 from slrdeploy.runtime.spec import Spec, Stage
+
+_first_call, _called = threading.Lock(), threading.Event()
 
 
 def import_quietly() -> Any:
@@ -38,6 +41,16 @@ def open_bundle(bundle: Bundle) -> "OpenVinoEngine":
     return OpenVinoEngine(bundle.spec, bundle.graphs("cpu"))
 
 
+def _first_alone(infer: Runner, inputs: dict[str, Array]) -> Array:
+    """The binding sets up static data on its first call, and deadlocks if another thread arrives meanwhile."""
+    with _first_call:
+        if not _called.is_set():
+            output = infer(inputs)
+            _called.set()
+            return output
+    return infer(inputs)
+
+
 class OpenVinoEngine(ParallelEngine):
     def __init__(self, spec: Spec, graphs: Mapping[str, Path]) -> None:
         core = import_quietly().Core()
@@ -54,7 +67,7 @@ class OpenVinoEngine(ParallelEngine):
             }
             compiled, own = core.compile_model(graphs[stage.name], "CPU", settings), threading.local()
 
-            def run(inputs: dict[str, Array]) -> Array:
+            def infer(inputs: dict[str, Array]) -> Array:
                 if not hasattr(own, "request"):
                     own.request = compiled.create_infer_request()
                 own.request.start_async(inputs, share_inputs=True)
@@ -62,6 +75,6 @@ class OpenVinoEngine(ParallelEngine):
                 output: Array = own.request.get_output_tensor(0).data.copy()
                 return output
 
-            return run
+            return functools.partial(_first_alone, infer)
 
         super().__init__("openvino", spec, make_runner)

@@ -1,3 +1,5 @@
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +9,7 @@ from support import SENTENCE
 import slrdeploy
 from slrdeploy.runtime import scoring
 from slrdeploy.runtime.chain import MOTION, Chain, Features, interpolate_keypoints
+from slrdeploy.runtime.engines import openvino
 from slrdeploy.runtime.recognizer import Recognizer
 from slrdeploy.runtime.windows import HeadReader
 from slrdeploy.training.drawn.clips import DEMO_SENTENCE, FIRST_UNSEEN_SIGNER, draw, random_sentence
@@ -17,7 +20,7 @@ def test_glosses_are_right_in_order_and_near_their_signs(model):
     result = model.recognize(clip.frames, 25)
     assert (result.text, result.alternatives[0].text) == (SENTENCE, SENTENCE)
     assert result.duration == pytest.approx(len(clip.frames) / 25)
-    times = [time for gloss in result.glosses for time in (gloss.start, gloss.end)]
+    times = [moment for gloss in result.glosses for moment in (gloss.start, gloss.end)]
     assert times == sorted(times)
     for gloss, (start, end) in zip(result.glosses, clip.spans, strict=True):
         assert start - 0.6 < gloss.start < gloss.end < end + 0.6
@@ -38,6 +41,20 @@ def test_threads_share_a_model(demo, model):
 def test_a_checkpoint_and_every_cpu_back_end_agree(demo):
     for path, backend in (("ckpt.pt", "auto"), ("exported", "openvino")):
         assert slrdeploy.load(demo / path, backend).recognize(demo / "video.mp4").text == SENTENCE
+
+
+def test_openvinos_first_call_has_the_process_to_itself(monkeypatch):
+    monkeypatch.setattr(openvino, "_called", threading.Event())
+    events = []
+
+    def infer(inputs):
+        events.append("in")
+        time.sleep(0.02)
+        events.append("out")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: openvino._first_alone(infer, {}), range(4)))
+    assert (events[:2], len(events)) == (["in", "out"], 8)
 
 
 def test_one_signer_without_cuts_is_read_in_windows_without_losses(model):
