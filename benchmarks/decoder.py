@@ -33,10 +33,10 @@ def posteriors(rng: np.random.Generator, *, flat: bool = False) -> Array:
 
 def peers() -> dict[str, Decoder]:
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
-    import pyctcdecode
     from flashlight.lib.text import decoder as flashlight
+    from pyctcdecode.decoder import build_ctcdecoder
 
-    by_letter = pyctcdecode.build_ctcdecoder(["", *(chr(0x4E00 + label) for label in range(1, CLASSES))])
+    by_letter = build_ctcdecoder(["", *(chr(0x4E00 + label) for label in range(1, CLASSES))])
     options = flashlight.LexiconFreeDecoderOptions(BEAM, 10, 14, 0, 0, True, flashlight.CriterionType.CTC)
     lexicon_free = flashlight.LexiconFreeDecoder(options, flashlight.ZeroLM(), 0, 0, [])
 

@@ -30,10 +30,10 @@ class Face(NamedTuple):
         side = BOX_SIDE * self.width
         return Box(self.x - side / 2, self.y + BOX_DROP * self.width - side / 2, side, side)
 
-    def is_near(self, other: "Face") -> bool:
+    def is_near(self, other: "Face", slack: float = 1) -> bool:
         """Whether the difference is only the head movement of someone who stays in place."""
         moved = max(abs(self.x - other.x), abs(self.y - other.y)) / self.width
-        return moved < 0.5 and 0.75 < other.width / self.width < 1 / 0.75
+        return moved < 0.5 * slack and 0.75**slack < other.width / self.width < 0.75**-slack
 
 
 def search(frame: Frame, *, thorough: bool) -> Face | None:

@@ -25,6 +25,8 @@ ABSENT_SECONDS = 3.0
 """A face may be hidden this long, as by the hands, before the signer counts as gone."""
 CUT_SHARE = 0.3
 """The share of the crop that must change sharply between two frames to make a cut."""
+JOLT_SHARE = 0.08
+"""A cut within one studio changes little. This much, out of calm, is one if the face has jumped too."""
 HIDDEN_SHARE = 0.15
 """With less of the crop changed since the box was set, a face that is not found is only hidden."""
 HEAD = (slice(5, 12), slice(13, 19))
@@ -92,7 +94,7 @@ class _FaceFollower:
         self._backlog: deque[Sampled] = deque()
         self._sightings: list[tuple[Face, int]] = []
         self._doubtful: list[Crop] = []
-        self._seen_at = self._next_look = self._next_thorough = self._sought_since = 0.0
+        self._seen_at = self._next_look = self._next_thorough = self._sought_since = self._motion = 0.0
         self._strayed = False
         self._last_face: Face | None = None
 
@@ -142,6 +144,9 @@ class _FaceFollower:
     def _track(self, item: Sampled, face: Face) -> Iterator[Crop]:
         now = item.frame.time
         crop = self._crop(item, face.signing_space)
+        is_jolt, self._motion = crop.motion > max(JOLT_SHARE, 3 * self._motion), crop.motion
+        if is_jolt and not crop.after_cut and (jumped := self._find(item, face)):
+            crop = replace(crop, after_cut=not face.is_near(jumped, slack=0.5))
         if crop.after_cut or now - self._seen_at > ABSENT_SECONDS + CHECK_SECONDS + item.frame.duration:
             yield from self._doubtful if crop.after_cut else ()
             self._face, self._last_face, self._doubtful = None, face, []

@@ -3,6 +3,7 @@ import pytest
 from support import crops_of
 
 from slrdeploy import UserError
+from slrdeploy.runtime.faces import BOX_SIDE
 from slrdeploy.runtime.spec import CONFIDENT
 from slrdeploy.training.drawn.clips import draw
 
@@ -34,6 +35,15 @@ def test_the_box_follows_a_cut_at_once_and_a_walk_soon():
         crops = crops_of(placed(clip, lefts), 25)
         assert len(crops) == count
         assert np.abs(nose_offsets(crops, clip.keypoints[:, 0, 0] + lefts)[settled]).max() < 22
+
+
+def test_the_box_follows_a_small_jump_within_one_studio():
+    clip = draw(["ME", "YOU", "WORK"] * 2, 1)
+    face = crops_of(clip.frames[:10], 25)[0].box.width / BOX_SIDE
+    lefts = np.where(np.arange(len(clip.frames)) < 60, 200, 200 + round(0.4 * face))
+    crops = crops_of(placed(clip, lefts), 25)
+    assert [crop.source_index for crop in crops if crop.after_cut] == [0, 60]
+    assert np.abs(nose_offsets(crops, clip.keypoints[:, 0, 0] + lefts)).max() < 0.15 * face
 
 
 def test_frames_without_a_signer_are_left_out():
