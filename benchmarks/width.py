@@ -11,14 +11,15 @@ import time
 from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
+from importlib import resources
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-import slrdeploy
-from slrdeploy.demo import CHECKPOINT
+from slrdeploy.export.loading import open_model
 from slrdeploy.runtime.encode import video_writer
+from slrdeploy.runtime.recognizer import Recognizer
 from slrdeploy.training.checkpoint import Model, load_model
 from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.drawn.clips import DEMO_SENTENCE, FIRST_UNSEEN_SIGNER, draw
@@ -48,7 +49,10 @@ def write_inputs() -> None:
     draw(DEMO_SENTENCE[:1], FIRST_UNSEEN_SIGNER).save(Path("1s.mp4"))
     for number in range(1000):
         Path(f"1000-files/{number}.mp4").hardlink_to("1s.mp4")
-    demo, glosses = load_model(CHECKPOINT), [f"G{number}" for number in range(2000)]
+    demo, glosses = (
+        load_model(Path(str(resources.files("slrdeploy") / "demo.pt"))),
+        [f"G{number}" for number in range(2000)],
+    )
     demo.save(Path("demo.pt"))
     large = Model.build(demo.settings, demo.settings.spec(demo.spec.view, glosses, provenance="untrained"))
     settle(large)
@@ -75,8 +79,8 @@ def main() -> None:
             arguments = [sys.executable, "-P", "-m", "slrdeploy", *command.split()]
             report(f"slrdeploy {command}", partial(subprocess.run, arguments, check=True, capture_output=True))
         for bundle, videos in (("exported", ("3s", "1-frame", "1080p")), ("2000-glosses", ("3s",))):
-            report(f"load({bundle!r})", partial(slrdeploy.load, bundle))
-            model = slrdeploy.load(bundle)
+            report(f"load({bundle!r})", partial(open_model, bundle, "auto"))
+            model = Recognizer(open_model(bundle, "auto"))
             for video in videos:
                 report(f"recognize('{video}.mp4')", partial(model.recognize, f"{video}.mp4"))
         report("reading 25000-rows.csv, as train does", partial(load_dataset, Path("25000-rows.csv"), "continuous"))
