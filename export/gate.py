@@ -92,7 +92,7 @@ class Gate:
             )
 
     def measure(self, graphs: Mapping[str, Candidate], pose_stride: int, *, stop_early: bool) -> EndToEnd:
-        """With `stop_early`, it ends at the clip after which the drift can no longer pass."""
+        """With `stop_early`, it ends at the clip that takes the drift past its limit."""
         chain = _RecordingChain(self._spec, _CandidateEngine(graphs, self._memory), pose_stride)
         errors, variations, has_blank = 0, [], self._spec.task == "continuous"
         for clip, expected in zip(self.clips, self._expected, strict=True):
