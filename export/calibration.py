@@ -1,5 +1,6 @@
 """What INT8 needs to know about a graph's convolutions: the ranges and correlations of their inputs."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +58,8 @@ class Calibration:
         """Those tensors, and all that they are computed from."""
         self.low: dict[str, Array] = {}
         self.high: dict[str, Array] = {}
-        self.positions: dict[str, int] = {}
+        self.sizes: dict[str, tuple[int, ...]] = {}
+        """Each map's height and width."""
         self.patches: dict[str, Patches] = {}
         if self.convs:
             self._observe(frames)
@@ -65,22 +67,20 @@ class Calibration:
 
     @property
     def candidates(self) -> list[str]:
-        """The convolutions that may be integer. One that reads the picture is slow so, and does the most harm."""
+        """The convolutions that may be integer. One with only a picture's three channels would be slower so."""
         return [name for name, node in self.convs.items() if self.view.constants[node.input[1]].dims[1] >= 8]
 
     def multiplications(self, conv: str) -> int:
-        return int(np.prod(self.view.constants[self.convs[conv].input[1]].dims)) * self.positions[conv]
+        return math.prod([*self.view.constants[self.convs[conv].input[1]].dims, *self.sizes[conv]])
 
     def _is_worth_it(self, node: onnx.NodeProto) -> bool:
         """A dense 2-D convolution, unless it is tiny or makes the heatmaps, whose peaks rounding would move."""
         view = self.view
-        if node.op_type != "Conv" or view.variables(node) != [node.input[0]] or attribute(node, "group", 1) != 1:
+        if not view.is_plain_conv(node):
             return False
-        shape = view.constants[node.input[1]].dims
         readers = {reader.op_type for reader in view.consumers[node.output[0]]}
         is_last = not readers or bool(readers & {"Reshape", "Flatten", "Gather", "MatMul"})
-        is_plain = attribute(node, "auto_pad", b"NOTSET") == b"NOTSET" and set(attribute(node, "dilations", [1])) == {1}
-        return len(shape) == 4 and shape[0] >= 8 and is_plain and not is_last
+        return view.constants[node.input[1]].dims[0] >= 8 and not is_last
 
     def _observe(self, frames: Pixels) -> None:
         session = cpu_session(with_outputs(self.view.model, self.members).SerializeToString())
@@ -92,7 +92,7 @@ class Calibration:
                 planes = value.reshape(*value.shape[:2], -1)
                 self.low[name] = np.minimum(self.low.get(name, 0), planes.amin(2).amin(0).numpy())
                 self.high[name] = np.maximum(self.high.get(name, 0), planes.amax(2).amax(0).numpy())
-                self.positions[name] = planes.shape[2]
+                self.sizes[name] = tuple(value.shape[2:])
             for name, node in self.convs.items():
                 self._add_patches(name, self._sample(node, values[node.input[0]], generator))
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,10 +17,11 @@ from slrdeploy.export.graph_edit import with_outputs
 from slrdeploy.export.half import to_fp16
 from slrdeploy.export.int8 import Quantizer
 from slrdeploy.export.reference import Case
+from slrdeploy.export.stem import on_bytes
 from slrdeploy.export.trace import MAPS, trace
 from slrdeploy.runtime.agreement import Measure, compare, compare_features
 from slrdeploy.runtime.arrays import Array, Pixels
-from slrdeploy.runtime.bundle import Precision, Target
+from slrdeploy.runtime.bundle import Precision, Target, precision_label
 from slrdeploy.runtime.engines.onnx import cpu_session
 from slrdeploy.runtime.errors import UserError
 from slrdeploy.runtime.spec import Spec, Stage
@@ -50,7 +51,7 @@ class Candidate:
         return all(measure.passes for measure in self.measures)
 
     def __str__(self) -> str:
-        return f"{self.stage.name} {self.precision}" + f" ({self.in_float:.0%} float)" * (self.in_float > 0)
+        return f"{self.stage.name} {precision_label(self.precision, self.in_float)}"
 
     @cached_property
     def session(self) -> Any:
@@ -111,7 +112,7 @@ def integer_graphs(
 ) -> list[Candidate]:
     """Fastest first: calibrated on `frames`, with layers left in float as `tuning` demands, and measured on `cases`."""
     log.info("Calibrating the stage %s on %d frames", exact.stage.name, len(frames))
-    calibration = Calibration(exact.model, frames)
+    calibration = Calibration(on_bytes(exact.model, frames.shape[1]) if target == "cpu" else exact.model, frames)
     layers, quantizer = calibration.candidates, Quantizer(calibration, target)
     if not layers:
         return []
@@ -126,21 +127,23 @@ def integer_graphs(
     def excess(candidate: Candidate, clips: Sequence[Case]) -> float:
         return max(measure.value / (measure.limit or 1e-9) for measure in candidate.measure(clips))
 
-    tried = [built([])]
-    errors = [excess(tried[0], tuning) if tuning else 0]
-    if errors[0] > AIMS[-1]:
+    def ever_more_in_float() -> Iterator[list[str]]:
+        """Those that do most harm for their cost go first."""
+        in_float: list[str] = []
         log.info("Finding the layers of %s that must stay in float", exact.stage.name)
         segments = [part.tolist() for part in np.array_split(np.array(layers), min(SEGMENTS, len(layers)))]
         harm = [excess(built([name for name in layers if name not in part]), tuning[:2]) ** 2 for part in segments]
-        in_float: list[str] = []
         for at in sorted(range(len(segments)), key=lambda at: -harm[at] / share(segments[at])):
             if share([*in_float, *segments[at]]) <= MOST_IN_FLOAT:
-                in_float += segments[at]
-                tried.append(built(in_float))
-                errors.append(excess(tried[-1], tuning))
-                if errors[-1] <= AIMS[-1]:
-                    break
-    chosen = {next((at for at, error in enumerate(errors) if error <= aim), len(tried) - 1) for aim in AIMS}
-    for at in chosen:
-        tried[at].measures = tried[at].measure(cases)
-    return [tried[at] for at in sorted(chosen)]
+                in_float = in_float + segments[at]
+                yield in_float
+
+    chosen, graph, further = [], built([]), map(built, ever_more_in_float())
+    error = excess(graph, tuning) if tuning else 0
+    for aim in AIMS:
+        while error > aim and (safer := next(further, None)):
+            graph, error = safer, excess(safer, tuning)
+        if graph not in chosen:
+            graph.measures = graph.measure(cases)
+            chosen.append(graph)
+    return chosen

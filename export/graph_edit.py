@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
@@ -27,6 +28,17 @@ class GraphView:
     def variables(self, node: onnx.NodeProto) -> list[str]:
         return [name for name in node.input if name and name not in self.constants]
 
+    def is_plain_conv(self, node: onnx.NodeProto) -> bool:
+        """A dense 2-D convolution with constant weights."""
+        if node.op_type != "Conv" or self.variables(node) != [node.input[0]] or attribute(node, "group", 1) != 1:
+            return False
+        is_plain = attribute(node, "auto_pad", b"NOTSET") == b"NOTSET" and set(attribute(node, "dilations", [1])) == {1}
+        return is_plain and len(self.constants[node.input[1]].dims) == 4
+
+    def bias(self, conv: onnx.NodeProto) -> Array:
+        has_one = conv.input[2:] and conv.input[2]
+        return self.array(conv.input[2]) if has_one else np.zeros(self.constants[conv.input[1]].dims[0], np.float32)
+
     def is_only_rectified(self, name: str) -> bool:
         return name not in self.outputs and [node.op_type for node in self.consumers[name]] == ["Relu"]
 
@@ -42,18 +54,20 @@ def attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
 
 
 class GraphWriter:
+    """New names hold the size of the source graph, so that they differ from those of an earlier rewrite."""
+
     def __init__(self, source: GraphView) -> None:
         self._source = source
         self._nodes: list[onnx.NodeProto] = []
         self._constants = dict(source.constants)
 
     def constant(self, array: Array) -> str:
-        name = f"added_constant_{len(self._constants)}"
+        name = f"added_constant_{len(self._source.nodes)}_{len(self._constants)}"
         self._constants[name] = numpy_helper.from_array(array, name)
         return name
 
     def add(self, op_type: str, inputs: Sequence[str], output: str | None = None, **attributes: Any) -> str:
-        name = f"added_{op_type}_{len(self._nodes)}"
+        name = f"added_{op_type}_{len(self._source.nodes)}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(op_type, inputs, [output or name], name, **attributes))
         return output or name
 

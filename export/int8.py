@@ -7,7 +7,7 @@ the range, and the next convolution's weights shrunk to match.
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ import onnx
 import torch
 
 from slrdeploy.export.calibration import Calibration, in_blocks
-from slrdeploy.export.graph_edit import GraphWriter
+from slrdeploy.export.graph_edit import GraphWriter, attribute
 from slrdeploy.export.rounding import round_compensated
+from slrdeploy.export.stem import BYTES
 from slrdeploy.runtime import hardware
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.bundle import Target
@@ -95,6 +96,10 @@ class Quantizer:
                     else narrow(name)
                     for name in node.input
                 ]
+            if self._target == "cpu" and output in integer and _repeats_cells(node):
+                integers, scale, zero = quantized[node.input[0]]
+                sizes = calibration.sizes[node.input[0]], calibration.sizes[output]
+                quantized[output] = _enlarged(writer, integers, *sizes), scale, zero
             scaled[output] = writer.copy(node, inputs, f"{output}_equalised")
             # The runtime fuses a layer only if its result is quantised at once, a ReLU aside.
             is_stored = self._target == "cpu" and output in integer and not view.is_only_rectified(output)
@@ -127,11 +132,13 @@ class Quantizer:
             if calibration.inside.intersection(group) and len({len(each) for each in ranges}) == 1:
                 shares = np.max(ranges, axis=0) / (np.max(ranges) or 1)
                 scales = np.maximum(shares, max(NARROWEST * np.median(shares), 1e-3))
-                scales = np.sqrt(scales) if calibration.positions[group[0]] <= FEW_POSITIONS else scales
+                scales = np.sqrt(scales) if np.prod(calibration.sizes[group[0]]) <= FEW_POSITIONS else scales
             stretch |= dict.fromkeys(group, scales)
         return stretch
 
     def _levels(self, name: str) -> Levels:
+        if name == BYTES:
+            return Levels(np.array(1, np.float32), np.array(0, np.uint8))
         for node in self._view.nodes:  # A pool or resize passes integers through only if both sides agree.
             if node.output[0] == name and name in self.calibration.inside and node.op_type in ("MaxPool", "Resize"):
                 return self._levels(node.input[0])
@@ -145,7 +152,7 @@ class Quantizer:
     def _equalised(self, conv: str) -> tuple[Array, Array]:
         node, outputs = self.calibration.convs[conv], self._stretch[conv]
         weight = self._view.array(node.input[1]) * self._stretch[node.input[0]][:, None, None]
-        bias = self._view.array(node.input[2]) if node.input[2:] and node.input[2] else np.zeros_like(outputs)
+        bias = self._view.bias(node)
         return (weight / outputs[:, None, None, None]).astype(np.float32), (bias / outputs).astype(np.float32)
 
     def _round(self, conv: str) -> Weights:
@@ -179,3 +186,17 @@ class Quantizer:
             restored(integers, scales),
             restored(np.round(bias / bias_scales).astype(np.int32), bias_scales),
         ]
+
+
+def _repeats_cells(node: onnx.NodeProto) -> bool:
+    modes = attribute(node, "coordinate_transformation_mode", None), attribute(node, "nearest_mode", None)
+    return node.op_type == "Resize" and modes == (b"asymmetric", b"floor")
+
+
+def _enlarged(writer: GraphWriter, maps: str, before: Sequence[int], after: Sequence[int]) -> str:
+    """A nearest-neighbour resize, as copies of whole cells and rows. The runtime's own goes byte by byte."""
+    maps = writer.add("Transpose", [maps], perm=[0, 2, 3, 1])
+    for axis in (1, 0):
+        places = np.arange(after[axis]) * before[axis] // after[axis]
+        maps = writer.add("Gather", [maps, writer.constant(places)], axis=axis + 1)
+    return writer.add("Transpose", [maps], perm=[0, 3, 1, 2])

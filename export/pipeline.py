@@ -95,7 +95,7 @@ def _integer_graphs(
             sample.calibration_frames(),
             [clip.spread(STAGE_FRAMES) for clip in gate.clips[:STAGE_CLIPS]],
         )
-        tuning = sample.tuning_frames()
+        tuning = sample.tuning_frames() if options.is_bounded else []
     else:
         frames = np.concatenate([model_frames(view, 4, signer) for signer in range(2, 6)])
         held_out = [model_frames(view, STAGE_FRAMES)]
@@ -118,8 +118,6 @@ def _allowed(
     graphs = list(integer)
     if options.chosen_target == "gpu" and options.precision != "fp32" and not (integer and options.precision == "int8"):
         graphs.append(candidates.half_graph(exact, drawn))
-    if not options.is_bounded:  # No gate will choose, so only the most careful INT8 graph stands for timing.
-        graphs = graphs[max(len(integer) - 1, 0) :]
     kept = [graph for graph in graphs if graph.passes or not options.is_bounded]
     failures = [(graph, ", ".join(map(str, graph.measures))) for graph in graphs if graph not in kept]
     is_named = any(graph.precision == options.precision for graph in graphs)

@@ -1,5 +1,6 @@
 """Choosing the fastest setting that passes the accuracy gate."""
 
+import functools
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -46,23 +47,21 @@ def choose(
     gate: Gate | None,
 ) -> Setting:
     """`options` holds each stage's graphs that passed their own check, with fp32 last if it is allowed."""
-    costs = {
-        graph: _seconds(graph, graphs[-1], target, examples[name][0])
-        for name, graphs in options.items()
-        for graph in graphs
-    }
+
+    @functools.cache
+    def seconds(graph: Candidate) -> float:
+        return _seconds(graph, options[graph.stage.name][-1], target, examples[graph.stage.name][0])
 
     def cost(setting: Setting) -> float:
         return sum(
-            costs[graph] / (setting.pose_stride if graph.stage.output == KEYPOINTS else 1)
+            seconds(graph) / (setting.pose_stride if graph.stage.output == KEYPOINTS else 1)
             for graph in setting.graphs.values()
         )
 
     combinations = itertools.product(itertools.product(*options.values()), strides)
-    settings = sorted(
-        (Setting(dict(zip(options, graphs, strict=True)), stride) for graphs, stride in combinations),
-        key=cost,
-    )
+    settings = [Setting(dict(zip(options, graphs, strict=True)), stride) for graphs, stride in combinations]
+    if len(settings) > 1:
+        settings.sort(key=cost)
     if gate is None:
         return settings[0]
     for setting in settings:

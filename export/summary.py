@@ -2,7 +2,7 @@
 
 from rich.table import Table
 
-from slrdeploy.runtime.bundle import Bundle
+from slrdeploy.runtime.bundle import Bundle, precision_label
 
 
 def summary_table(bundle: Bundle) -> Table:
@@ -10,7 +10,7 @@ def summary_table(bundle: Bundle) -> Table:
     table, notes = Table("Target", "Stage", "Precision", "Size", "Error against PyTorch"), []
     for target, variant in manifest.variants.items():
         for stage, graph in variant.graphs.items():
-            precision = graph.precision + (f" ({graph.in_float:.0%} float)" if graph.in_float else "")
+            precision = precision_label(graph.precision, graph.in_float)
             if target == "gpu" and any(
                 name.startswith(f"{stage}.") and name.endswith(".engine") for name in manifest.files
             ):

@@ -21,6 +21,10 @@ FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,120}$")]
 """No separators, so that a manifest cannot point outside its folder."""
 
 
+def precision_label(precision: Precision, in_float: float) -> str:
+    return f"{precision} ({in_float:.0%} float)" if in_float else precision
+
+
 class Graph(Record):
     file: FileName
     precision: Precision

@@ -24,8 +24,10 @@ def cpu_session(graph: Path | bytes, threads: int = 0, *, simulate: bool = False
     options.add_session_config_entry("session.x64quantprecision", str(int(not hardware.has_vnni())))
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The decoder needs those cycles.
-    # That optimiser would round a layer that export left in float between two integer ones, with a single scale.
-    unwanted = ["WeightBiasQuantization"]
+    unwanted = [
+        "WeightBiasQuantization",  # would round a layer that export left in float between two integer ones
+        "QDQPropagationTransformer",  # would move the pool after a float layer to a kernel 25 times as slow
+    ]
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=unwanted)
 
 

@@ -184,8 +184,8 @@ def test_int8_runs_as_integers_and_says_when_it_is_unchecked(demo, cli, tmp_path
         onnxruntime.InferenceSession(Bundle(tmp_path / "out").graphs("cpu")[stage], options, ["CPUExecutionProvider"])
         kinds = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
         assert kinds.count("QLinearConv") >= 10
-        assert kinds.count("Conv") + kinds.count("FusedConv") <= 2
-        assert kinds.count("QuantizeLinear") == 1
+        assert kinds.count("Conv") + kinds.count("FusedConv") == (stage == "pose")  # the heatmaps
+        assert not {"QuantizeLinear", "MaxPool", "Resize"}.intersection(kinds)
     status, output, log = cli("infer", demo / "video.mp4", "-m", tmp_path / "out", "--format", "json")
     assert (status, "--max-drift 1" in log, json.loads(output)["text"]) == (0, True, SENTENCE)
 

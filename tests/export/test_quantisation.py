@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -6,8 +7,12 @@ from slrdeploy import Stage
 from slrdeploy.export.calibration import Calibration
 from slrdeploy.export.int8 import Quantizer
 from slrdeploy.export.rounding import round_compensated
+from slrdeploy.export.stem import BYTES, on_bytes
 from slrdeploy.export.trace import trace
 from slrdeploy.runtime.engines.onnx import cpu_session
+from slrdeploy.training.models.resnet import Normalize
+
+STAGE = Stage(name="frames", inputs=("pixels",), output="x")
 
 
 def test_compensated_rounding_beats_plain_rounding_on_correlated_inputs():
@@ -41,7 +46,7 @@ def test_equalisation_is_exact_and_keeps_small_channels():
     torch.manual_seed(0)
     frames = np.random.default_rng(0).integers(0, 255, (40, 16, 16, 3), np.uint8)
     network, held_out = Lopsided(), frames[32:]
-    graph = trace(Stage(name="frames", inputs=("pixels",), output="x"), network, [torch.from_numpy(frames[:3])])
+    graph = trace(STAGE, network, [torch.from_numpy(frames[:3])])
     expected, calibration = network(torch.from_numpy(held_out)).detach().numpy(), Calibration(graph, frames[:32])
     for target in ("cpu", "gpu"):
         for in_float, bound in ((calibration.convs, 1e-4), ((), 0.15)):
@@ -62,8 +67,43 @@ def test_a_float_layer_between_integer_ones_stays_float():
         network.middle[0].weight[:, 0] = 0
         network.middle[0].weight[1], network.middle[0].bias[1] = 0, -1  # a dead channel, read with a huge weight
         network.middle[2].weight[0, 1] = 1e4
-    graph = trace(Stage(name="frames", inputs=("pixels",), output="x"), network, [torch.from_numpy(frames[:3])])
+    graph = trace(STAGE, network, [torch.from_numpy(frames[:3])])
     calibration = Calibration(graph, frames)
     mixed = Quantizer(calibration, "cpu").build(calibration.candidates[1:2]).SerializeToString()
     run, simulated = (cpu_session(mixed, simulate=flag).run(None, {"pixels": frames})[0] for flag in (False, True))
     assert np.linalg.norm(run - simulated) < 0.1 * np.linalg.norm(simulated - simulated.mean(0))
+
+
+def noise(count, side):
+    return np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(7, 2), (3, 2), (7, 4)])
+def test_the_first_convolution_on_bytes_is_the_same_function(kernel, stride):
+    """The means are whole bytes here, so that the padding is exact too."""
+    torch.manual_seed(0)
+    normalize = Normalize([124 / 255, 30 / 255, 200 / 255], [0.2, 0.3, 0.4])
+    network, frames = nn.Sequential(normalize, nn.Conv2d(3, 8, kernel, stride, kernel // 2)), noise(5, 24)
+    graph = on_bytes(trace(STAGE, network, [torch.from_numpy(frames[:3])]), 24)
+    assert graph.graph.node[-1].input[0] == BYTES
+    actual = cpu_session(graph.SerializeToString()).run(None, {"pixels": frames})[0]
+    np.testing.assert_allclose(actual, network(torch.from_numpy(frames)).detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize("between", [nn.ReLU(), nn.Upsample(12), nn.AvgPool2d(3, 1, 1)])
+def test_a_first_convolution_of_anything_but_the_picture_is_left_alone(between):
+    network = nn.Sequential(Normalize([0.5] * 3, [0.2] * 3), between, nn.Conv2d(3, 8, 3, 2, 1))
+    graph = trace(STAGE, network, [torch.from_numpy(noise(3, 24))])
+    assert on_bytes(graph, 24) is graph
+
+
+def test_integer_maps_are_enlarged_as_pytorch_does_it():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.Upsample(scale_factor=4), nn.Conv2d(8, 8, 3)
+    network, frames = nn.Sequential(Normalize([0.5] * 3, [0.2] * 3), *layers), noise(16, 12)
+    graph = on_bytes(trace(STAGE, network, [torch.from_numpy(frames[:3])]), 12)
+    integer = Quantizer(Calibration(graph, frames), "cpu").build()
+    assert "Resize" not in {node.op_type for node in integer.graph.node}
+    expected = network(torch.from_numpy(frames)).detach().numpy()
+    error = cpu_session(integer.SerializeToString()).run(None, {"pixels": frames})[0] - expected
+    assert np.linalg.norm(error) < 0.05 * np.linalg.norm(expected - expected.mean(0))
