@@ -84,7 +84,7 @@ def open_checked(bundle: Bundle, backend: Backend, *, again: bool = False) -> Ch
         raise BackendError(f"{backend.name} failed to run the bundle: {error}") from error
     log.info("Back end: %s (%s)", engine.name, backend.label(bundle))
     # A CPU gains nothing from large batches, and with small ones starts while the clip is still being decoded.
-    chunk = min(4 * usable_cores() * variant.pose_stride, CHUNK) if backend.target == "cpu" else CHUNK
+    chunk = min(4 * usable_cores(), CHUNK) if backend.target == "cpu" else CHUNK
     return Chain(bundle.spec, engine, variant.pose_stride, chunk)
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slrdeploy.runtime import key_frames
 from slrdeploy.runtime.arrays import Array, Pixels
 from slrdeploy.runtime.clip import middle
 from slrdeploy.runtime.engine import CHUNK, Engine, Tensor
 from slrdeploy.runtime.errors import BackendError
 from slrdeploy.runtime.framing import Crop
-from slrdeploy.runtime.spec import CONFIDENT, KEYPOINTS, PIXELS, Spec, Stage
+from slrdeploy.runtime.spec import KEYPOINTS, PIXELS, Spec, Stage
 
 MOTION = "crop motion"
 """Travels with the features, under a name that no stage can take."""
@@ -65,8 +66,9 @@ class Chain:
     """Threads may share one: they take turns at the engine."""
 
     def __init__(self, spec: Spec, engine: Engine, pose_stride: int = 1, chunk: int = CHUNK) -> None:
-        """`chunk` is the number of frames worth waiting for; a multiple of `pose_stride` leaves results the same."""
-        self.spec, self.engine, self.pose_stride, self.chunk = spec, engine, pose_stride, chunk
+        """`chunk` is the number of frames worth waiting for. Key frames are chosen within one, so they fix its size."""
+        self.spec, self.engine, self.pose_stride = spec, engine, pose_stride
+        self.chunk = chunk if pose_stride == 1 else CHUNK
         self.seconds: defaultdict[str, float] | None = None
         """Set it to collect the time in each stage, at the price of waiting for a GPU after each."""
         self._turn = threading.Lock()
@@ -86,19 +88,23 @@ class Chain:
         carried = None
         if before and before.end_tick == first.ticks.start and not first.after_cut and self.pose_stride > 1:
             carried = before.tensors[KEYPOINTS][-1]
-        tensors = self.per_frame(pixels, carried)
-        tensors[MOTION] = np.array([0 if crop.after_cut else crop.motion for crop in chunk])
+        motion = np.array([0 if crop.after_cut else crop.motion for crop in chunk])
+        tensors = self.per_frame(pixels, motion, carried) | {MOTION: motion}
         repeats = [len(crop.ticks) for crop in chunk]
         repeated = {name: np.repeat(array, repeats, axis=0) for name, array in tensors.items()}
         return Features(repeated, first.ticks.start, first.after_cut)
 
-    def per_frame(self, pixels: Pixels, carried: Array | None = None) -> dict[str, Array]:
-        """The head's inputs, and any keypoints. `carried` holds the keypoints of the frame before these."""
+    def per_frame(self, pixels: Pixels, motion: Array | None = None, carried: Array | None = None) -> dict[str, Array]:
+        """The head's inputs, and any keypoints.
+
+        A pose stride needs each frame's `motion`, and takes the keypoints of the frame before these as `carried`.
+        """
         with self._turn:
             tensors = {PIXELS: self.engine.upload(PIXELS, pixels)}
             for stage in self.spec.frame_stages:
-                if stage.output == KEYPOINTS and self.pose_stride > 1:
-                    tensors[KEYPOINTS] = self.engine.upload(KEYPOINTS, self._key_frames(stage, pixels, carried))
+                if stage.output == KEYPOINTS and self.pose_stride > 1 and motion is not None:
+                    points = self._key_frames(stage, pixels, motion, carried)
+                    tensors[KEYPOINTS] = self.engine.upload(KEYPOINTS, points)
                 else:
                     tensors[stage.output] = self._run(stage, tensors)
             return {name: self._download(name, tensors[name]) for name in self._kept}
@@ -110,16 +116,16 @@ class Chain:
             tensors = {name: self.engine.upload(name, features.tensors[name][rows]) for name in spec.head.inputs}
             return self._download(spec.head.output, self._run(spec.head, tensors))
 
-    def _key_frames(self, stage: Stage, pixels: Pixels, carried: Array | None) -> Array:
-        """Run pose on every `pose_stride`-th frame and the last, and interpolate between them."""
-        count = len(pixels)
-        keys = {*range(self.pose_stride - 1, count, self.pose_stride), count - 1}
-        positions = sorted(keys if carried is not None else keys | {0})
-        inputs = {PIXELS: self.engine.upload("key frames", pixels[positions])}
-        known = self.engine.download(self._run(stage, inputs))
+    def _key_frames(self, stage: Stage, pixels: Pixels, motion: Array, carried: Array | None) -> Array:
+        """Run pose on one frame in `pose_stride`, and interpolate. With nothing carried, the first is one more."""
         if carried is not None:
-            positions, known = [-1, *positions], np.concatenate([carried[None], known])
-        return interpolate_keypoints(known, positions, count)
+            motion = np.append(0, motion)
+        keys = [0, *(key + 1 for key in key_frames.choose(motion[1:], self.pose_stride))]
+        wanted = pixels[keys] if carried is None else pixels[np.array(keys[1:]) - 1]
+        known = self.engine.download(self._run(stage, {PIXELS: self.engine.upload("key frames", wanted)}))
+        if carried is not None:
+            known = np.concatenate([carried[None], known])
+        return key_frames.interpolate_keypoints(known, keys, motion)[-len(pixels) :]
 
     def _run(self, stage: Stage, tensors: Mapping[str, Tensor]) -> Tensor:
         started = time.perf_counter()
@@ -134,18 +140,3 @@ class Chain:
         if not np.isfinite(array).all():
             raise BackendError(f"{self.engine.name} gave values that are not finite in {name!r}")
         return array
-
-
-def interpolate_keypoints(known: Array, positions: Sequence[int], count: int) -> Array:
-    """Keypoints for frames 0 to `count - 1`, from those at `positions`.
-
-    A point that was not found lies anywhere, so it loses its pull on the position; its confidence still counts.
-    """
-    place = np.interp(np.arange(count), positions, np.arange(len(positions)))
-    before, after = known[np.floor(place).astype(int)], known[np.ceil(place).astype(int)]
-    share = (place % 1)[:, None, None]
-    pull_before = (1 - share) * np.clip(before[..., 2:], 1e-3, CONFIDENT)
-    pull_after = share * np.clip(after[..., 2:], 1e-3, CONFIDENT)
-    xy = (before[..., :2] * pull_before + after[..., :2] * pull_after) / (pull_before + pull_after)
-    confidence = before[..., 2:] * (1 - share) + after[..., 2:] * share
-    return np.concatenate([xy, confidence], axis=2, dtype=np.float32)

@@ -41,7 +41,7 @@ def export(
     precision: Annotated[
         Literal["auto", "fp32", "fp16", "int8"], Option(help="auto takes the fastest that passes.")
     ] = "auto",
-    pose_stride: Annotated[int | None, Option(help="Run the pose network on every Nth frame.")] = None,
+    pose_stride: Annotated[int | None, Option(help="Run the pose network on one frame in N.")] = None,
     max_drift: Annotated[float, Option(help="The share of glosses that may change. 1 lifts all bounds.")] = 0.01,
     target: Annotated[Literal["cpu", "gpu"] | None, Option(help="By default, what this machine has.")] = None,
     tensorrt: Annotated[bool, Option("--tensorrt", help="Also build TensorRT engines.")] = False,

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from slrdeploy.runtime.arrays import Array
-from slrdeploy.runtime.chain import interpolate_keypoints
+from slrdeploy.runtime.key_frames import interpolate_keypoints
 from slrdeploy.runtime.skeleton import MIRRORED
 from slrdeploy.runtime.spec import Spec
 
@@ -30,7 +30,7 @@ def thin_keypoints(keypoints: Array, most: int, rng: np.random.Generator) -> Arr
     """As if pose had run only on key frames, at a random stride of up to `most`."""
     count, stride = len(keypoints), int(rng.integers(most)) + 1
     keys = sorted({0, *range(rng.integers(stride), count, stride), count - 1})
-    return keypoints if stride == 1 else interpolate_keypoints(keypoints[keys], keys, count)
+    return keypoints if stride == 1 else interpolate_keypoints(keypoints[keys], keys, np.zeros(count))
 
 
 def jitter_keypoints(keypoints: Array, deviation: float, rng: np.random.Generator) -> Array:
@@ -41,6 +41,15 @@ def jitter_keypoints(keypoints: Array, deviation: float, rng: np.random.Generato
     moved[..., :2] = moved[..., :2] @ (np.eye(2) + rng.normal(0, 0.04, (2, 2)))
     moved[..., :2] += rng.normal(0, deviation, moved[..., :2].shape)
     return moved
+
+
+def jitter_features(features: Tensor, lengths: Tensor, amount: float) -> Tensor:
+    """Noise like INT8's: one part stays through a clip, as its background does, and one changes with each frame."""
+    noise = [
+        clip.std(0, correction=0) * (torch.randn_like(clip[:1]) + torch.randn_like(clip))
+        for clip in features.detach().split(lengths.tolist())
+    ]
+    return features + amount * torch.cat(noise)
 
 
 def color_change(count: int, amount: float, rng: np.random.Generator) -> Array:

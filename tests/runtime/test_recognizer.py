@@ -8,7 +8,7 @@ from support import SENTENCE
 
 import slrdeploy
 from slrdeploy.runtime import scoring
-from slrdeploy.runtime.chain import MOTION, Chain, Features, interpolate_keypoints
+from slrdeploy.runtime.chain import MOTION, Chain, Features
 from slrdeploy.runtime.engines import openvino
 from slrdeploy.runtime.recognizer import Recognizer
 from slrdeploy.runtime.windows import HeadReader
@@ -121,13 +121,6 @@ def test_an_isolated_model_spots_signs_in_a_long_video(isolated):
     assert (len(model.recognize(minute, 25).glosses), model.recognize(minute, 1).glosses) == (1, ())
 
 
-def test_interpolation_is_linear_but_ignores_a_point_that_was_not_found():
-    known = np.float32([[[0, 0, 1], [9, 9, 0]], [[4, 8, 0.6], [1, 1, 1]]])
-    between = interpolate_keypoints(known, [0, 4], 5)
-    np.testing.assert_allclose(between[[0, 4]], known, atol=1e-5)
-    np.testing.assert_allclose(between[1], [[1, 2, 0.9], [1, 1, 0.25]], atol=0.1)
-
-
 def test_a_pose_stride_runs_pose_on_fewer_frames_and_repeats_are_not_recomputed(model, monkeypatch):
     counts, run = {}, model.chain.engine.run
 
@@ -137,7 +130,7 @@ def test_a_pose_stride_runs_pose_on_fewer_frames_and_repeats_are_not_recomputed(
 
     monkeypatch.setattr(model.chain.engine, "run", counting)
     Recognizer(Chain(model.spec, model.chain.engine, 4)).recognize(draw(DEMO_SENTENCE, 1).frames[:48], 12.5)
-    assert counts == {"frames": 48, "pose": 13, "keypoints": 48, "head": 96}
+    assert counts == {"frames": 48, "pose": 13, "keypoints": 48, "head": 96}  # The first frame is a key frame too.
 
 
 @pytest.mark.parametrize("stride", [1, 2])
