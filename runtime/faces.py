@@ -1,12 +1,13 @@
 """Finding the signer's face with a Haar cascade, and the box that follows from it."""
 
+import math
 import queue
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 
-from slrdeploy.runtime.arrays import Pixels
+from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.render import Box, Renderer, whole_picture
 from slrdeploy.runtime.video import Frame
 
@@ -15,9 +16,12 @@ BOX_SIDE = 5.25
 BOX_DROP = 1.3
 
 _STRICT, _LENIENT = "alt2", "default"
-_idle: "dict[str, queue.SimpleQueue[cv2.CascadeClassifier]]" = {
-    cascade: queue.SimpleQueue() for cascade in (_STRICT, _LENIENT)
-}
+_WINDOWS = {_STRICT: 20, _LENIENT: 24}
+"""The narrowest face that each cascade sees, in pixels."""
+_STEP = 1.2
+_CHECKS = {_STRICT: {1: 3}, _LENIENT: {0: 2, 1: 2, 2: 2}}
+"""A face gives a cluster of hits. By the number before it, whether a hit is looked at closely, and how strictly."""
+_idle: "dict[str, queue.SimpleQueue[cv2.CascadeClassifier]]" = {cascade: queue.SimpleQueue() for cascade in _WINDOWS}
 
 
 class Face(NamedTuple):
@@ -36,14 +40,26 @@ class Face(NamedTuple):
         return moved < 0.5 * slack and 0.75**slack < other.width / self.width < 0.75**-slack
 
 
-def search(frame: Frame, *, thorough: bool) -> Face | None:
-    """The largest face anywhere. The quick search skips faces under a seventh of the picture's short side."""
-    picture = whole_picture(frame)
+def search(frame: Frame, *, thorough: bool, smallest: float = 1) -> Face | None:
+    """The largest face anywhere. The quick search skips faces under a seventh of the picture's short side.
+
+    Nearly all the cost is in the smallest sizes, so each size is scanned only if no larger one held a face.
+    """
+    picture, kind = whole_picture(frame), _LENIENT if thorough else _STRICT
     scale = min((360 if thorough else 140) / min(picture[2:]), (1000 if thorough else 400) / max(picture[2:]))
+    window = _WINDOWS[kind]
+    scale = min(scale, window / smallest)
     image = Renderer()(frame, picture, max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
-    for x, y, width in _detect(image, _LENIENT if thorough else _STRICT, 1.2, 2, (20, max(image.shape))):
-        if face := look_near(frame, Face(x / scale, y / scale, width / scale), 1 if thorough else 3):
-            return face
+    hits: list[Face] = []
+    for level in reversed(range(int(math.log(max(min(image.shape[:2]) / window, 1), _STEP)) + 1)):
+        shrink = _STEP**level
+        small = cv2.resize(image, None, fx=1 / shrink, fy=1 / shrink)
+        for found in _detect(small, kind, 2, 0, (window, window)):
+            hit = Face(*(value * shrink / scale for value in found))
+            neighbours = _CHECKS[kind].get(sum(map(hit.is_near, hits)))
+            if neighbours and (face := look_near(frame, hit, neighbours)):
+                return face
+            hits.append(hit)
     return None
 
 
@@ -56,7 +72,7 @@ def look_near(frame: Frame, face: Face, neighbours: int = 3) -> Face | None:
     return None
 
 
-def _detect(image: Pixels, kind: str, step: float, neighbours: int, sizes: tuple[int, int]) -> list[Face]:
+def _detect(image: Array, kind: str, step: float, neighbours: int, sizes: tuple[int, int]) -> list[Face]:
     """Faces in pixels of `image`, the largest first."""
     try:  # A cascade is slow to load and unsafe to share, so threads borrow one.
         cascade = _idle[kind].get_nowait()

@@ -29,6 +29,8 @@ JOLT_SHARE = 0.08
 """A cut within one studio changes little. This much, out of calm, is one if the face has jumped too."""
 HIDDEN_SHARE = 0.15
 """With less of the crop changed since the box was set, a face that is not found is only hidden."""
+SHRINK = 0.65
+"""The share of its width below which a tracked face is not looked for."""
 HEAD = (slice(5, 12), slice(13, 19))
 """Where the face lies on the grid of `_changes`."""
 
@@ -122,11 +124,14 @@ class _FaceFollower:
             self._backlog.popleft()
 
     def _find(self, item: Sampled, expected: Face | None) -> Face | None:
-        frame = item.frame
-        face = (expected and faces.look_near(frame, expected)) or faces.search(frame, thorough=False)
+        """A face that is being tracked needs less evidence where it was, and cannot have become much smaller."""
+        frame, is_tracked = item.frame, self._face is not None
+        smallest = SHRINK * expected.width if expected and is_tracked else 1
+        face = expected and faces.look_near(frame, expected, 1 if is_tracked else 3)
+        face = face or faces.search(frame, thorough=False, smallest=smallest)
         if face is None and frame.time >= self._next_thorough:
             self._next_thorough = frame.time + (CHECK_SECONDS if frame.time < BACKLOG_SECONDS else BACKLOG_SECONDS / 2)
-            face = faces.search(frame, thorough=True)
+            face = faces.search(frame, thorough=True, smallest=smallest)
         return face
 
     def _anchor(self) -> Iterator[Crop]:

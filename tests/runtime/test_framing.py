@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import crops_of
+from support import crops_of, ffmpeg
 
 from slrdeploy import UserError
 from slrdeploy.runtime.faces import BOX_SIDE
@@ -74,3 +74,10 @@ def test_every_real_clip_is_framed_whole_with_its_hands(real_data, name):
         shares = (points[points[..., 2] >= CONFIDENT][:, :2] - box[:2]) / box.width
         inside.append(((shares > 1 / 16) & (shares < 15 / 16)).all(axis=1))
     assert np.concatenate(inside).mean() > 0.95
+
+
+def test_textures_are_no_signer(tmp_path):
+    for name in ("mandelbrot", "testsrc2"):
+        video = ffmpeg("-f", "lavfi", "-i", f"{name}=s=640x360", "-t", 2, "-pix_fmt", "yuv420p", tmp_path / "a.mp4")
+        with pytest.raises(UserError, match="no signer"):
+            crops_of(video)

@@ -20,7 +20,7 @@ from slrdeploy.training.data.sample import Sample
 
 log = logging.getLogger(__name__)
 
-FRAMING_VERSION = 1
+FRAMING_VERSION = 2
 """Raise it when the framing of the same video changes."""
 MAX_CLIP_SECONDS = 120
 
