@@ -71,7 +71,12 @@ class Phases:
         schedule = recipe.frozen_schedule if frozen else recipe.schedule
         one_clip = min(schedule.batch, len(self._training)) == 1
         task = RecognitionTask(
-            model, recipe.checkpoint_frames, frozen=frozen, one_clip_a_step=one_clip, auxiliary=schedule.auxiliary
+            model,
+            recipe.checkpoint_frames,
+            frozen=frozen,
+            one_clip_a_step=one_clip,
+            auxiliary=schedule.auxiliary,
+            feature_noise=recipe.augment.feature_noise,
         )
         clips = [*self._training, *self._validation]
         examples = ClipExamples(self._training, model.spec, recipe.augment, teacher=teacher)

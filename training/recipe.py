@@ -51,6 +51,8 @@ class Augmentation(Record):
     color: float = Field(default=0, ge=0, le=1)
     keypoint_noise: float = Field(default=0.005, ge=0, le=0.1)
     """As a share of the crop."""
+    feature_noise: float = Field(default=0, ge=0, le=1)
+    """On the frame features, as a share of their variation within the clip, so that the head tolerates INT8."""
     join: int = Field(default=1, ge=1, le=16)
     """Up to this many clips make one sentence, so that a continuous model cannot learn its sentences by heart."""
     pose_stride: int = Field(default=1, ge=1, le=8)

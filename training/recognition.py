@@ -99,10 +99,17 @@ class RecognitionTask(nn.Module):
     """The stages that learn. The pose stage never does: its keypoints come with the batch."""
 
     def __init__(
-        self, model: Model, checkpoint_frames: int, *, frozen: bool, one_clip_a_step: bool, auxiliary: float = 0
+        self,
+        model: Model,
+        checkpoint_frames: int,
+        *,
+        frozen: bool,
+        one_clip_a_step: bool,
+        auxiliary: float = 0,
+        feature_noise: float = 0,
     ) -> None:
         super().__init__()
-        self.spec, self._checkpoint_frames = model.spec, checkpoint_frames
+        self.spec, self._checkpoint_frames, self._feature_noise = model.spec, checkpoint_frames, feature_noise
         self.stages = nn.ModuleDict({name: stage for name, stage in model.stages.items() if name != "pose"})
         # Through attention and the LSTM, CTC long settles for emitting at a clip's edges. A classifier that sees
         # only nearby frames cannot, so it teaches the layers below sooner. It is not kept in the checkpoint.
@@ -126,12 +133,16 @@ class RecognitionTask(nn.Module):
         return self
 
     def forward(self, batch: Batch) -> Tensor:
-        features = self._features(batch)
+        features, noisy = self._features(batch), {}
+        if self._feature_noise and FRAMES.output in features:
+            noisy[FRAMES.output] = augment.jitter_features(
+                features[FRAMES.output], batch["lengths"], self._feature_noise
+            )
         local: list[Tensor] = []
         with ExitStack() as hooks:
             for block in self._blocks:
                 hooks.enter_context(block.register_forward_hook(lambda _, __, output: local.append(output[0])))
-            log_probs, steps = self._head(features, batch["lengths"])
+            log_probs, steps = self._head(features | noisy, batch["lengths"])
 
         def loss_of(scores: Tensor) -> Tensor:
             if self.spec.task == "isolated":
