@@ -11,7 +11,7 @@ import slrdeploy
 from slrdeploy import UserError
 from slrdeploy.runtime import backends, hardware
 from slrdeploy.runtime.bundle import Bundle
-from slrdeploy.runtime.chain import Chain
+from slrdeploy.runtime.chain import Chain, Features
 from slrdeploy.runtime.engines import onnx
 from slrdeploy.runtime.recognizer import Recognizer
 
@@ -52,15 +52,17 @@ def test_a_changed_graph_is_refused(copy):
         slrdeploy.load(copy, "onnx-cpu")
 
 
-def test_format_1_still_opens():
+def test_format_1_still_opens(fresh_cache):
     frames = np.random.default_rng(0).integers(0, 255, (12, 32, 32, 3), np.uint8)
     expected = json.loads((FIXTURES / "format-1/expected.json").read_text())
-    # Loading checks each graph against its stored outputs. End to end, an untrained INT8 pose network has tied
-    # peaks, which each processor breaks its own way.
-    for name, backend, tolerance in (("ckpt.pt", "auto", 0.05), ("exported", "onnx-cpu", 0.25)):
-        found = slrdeploy.load(FIXTURES / "format-1" / name, backend).recognize(frames, 25)
-        probabilities = {each.text: each.probability for each in found.alternatives}
-        assert probabilities[expected["text"]] == pytest.approx(expected["probability"], rel=tolerance)
+    best = slrdeploy.load(FIXTURES / "format-1/ckpt.pt", "torch").recognize(frames, 25).alternatives[0]
+    assert (best.text, best.probability) == (expected["text"], pytest.approx(expected["probability"], rel=1e-3))
+    # Loading holds each graph to the outputs that the bundle stores. Its INT8 is of untrained weights and far from
+    # PyTorch, so only the fp32 head is compared further.
+    model, source = (slrdeploy.load(FIXTURES / "format-1" / name) for name in ("exported", "ckpt.pt"))
+    features = Features(model.chain.per_frame(frames), 0)
+    np.testing.assert_allclose(model.chain.head(features), source.chain.head(features), atol=1e-4)
+    assert model.recognize(frames, 25).alternatives
 
 
 def test_a_wrong_back_end_is_passed_over_by_auto_and_an_error_by_name(demo, fresh_cache, caplog):
