@@ -44,7 +44,7 @@ def borrows_pose(name: str) -> bool:
 
 
 def run(name: str, folder: Path, threads: int) -> None:
-    logging.basicConfig(level=logging.INFO, format=f"{name}: %(message)s")
+    logging.basicConfig(level=logging.INFO, format=f"{name}: %(message)s", force=True)
     torch.set_num_threads(threads)
     output, recipe = folder / f"{name}.pt", folder / f"{name}.toml"
     data = folder / ("signs" if name.startswith("cbam") else "sentences")

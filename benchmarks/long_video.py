@@ -56,10 +56,8 @@ def scaling(bundle: Path, video: Path) -> None:
         for minutes in (6, 60):
             looped = Path(scratch) / f"{minutes}.mkv"
             _loop(video, looped, 60 * minutes)
-            started, command = (
-                time.perf_counter(),
-                [sys.executable, "-P", "-m", "slrdeploy", "infer", looped, "-m", bundle],
-            )
+            command = [sys.executable, "-P", "-m", "slrdeploy", "infer", looped, "-m", bundle]
+            started = time.perf_counter()
             with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
                 assert process.stdout is not None
                 glosses, usage = len(process.stdout.read().split()), os.wait4(process.pid, 0)[2]

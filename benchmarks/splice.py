@@ -41,7 +41,7 @@ def splice(signs: list[Sample], path: Path, rng: np.random.Generator) -> None:
 def has_signer(path: Path) -> bool:
     """Throughout some signs the hands hide the face."""
     try:
-        return bool(list(Clip.whole(VideoFile(path), View()).crops()))
+        return any(Clip.whole(VideoFile(path), View()).crops())
     except UserError:
         return False
 

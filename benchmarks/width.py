@@ -13,6 +13,7 @@ from contextlib import chdir
 from functools import partial
 from importlib import resources
 from pathlib import Path
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -25,6 +26,7 @@ from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.drawn.clips import DEMO_SENTENCE, FIRST_UNSEEN_SIGNER, draw
 from slrdeploy.training.untrained import settle
 
+T = TypeVar("T")
 COMMANDS = (
     "--help",
     "export demo.pt",
@@ -49,10 +51,8 @@ def write_inputs() -> None:
     draw(DEMO_SENTENCE[:1], FIRST_UNSEEN_SIGNER).save(Path("1s.mp4"))
     for number in range(1000):
         Path(f"1000-files/{number}.mp4").hardlink_to("1s.mp4")
-    demo, glosses = (
-        load_model(Path(str(resources.files("slrdeploy") / "demo.pt"))),
-        [f"G{number}" for number in range(2000)],
-    )
+    demo = load_model(Path(str(resources.files("slrdeploy") / "demo.pt")))
+    glosses = [f"G{number}" for number in range(2000)]
     demo.save(Path("demo.pt"))
     large = Model.build(demo.settings, demo.settings.spec(demo.spec.view, glosses, provenance="untrained"))
     settle(large)
@@ -66,10 +66,10 @@ def write_inputs() -> None:
             csv.writer(file).writerows([("video", "glosses"), *rows])
 
 
-def report(name: str, call: Callable[[], object]) -> None:
-    started = time.perf_counter()
-    call()
+def report(name: str, call: Callable[[], T]) -> T:
+    started, result = time.perf_counter(), call()
     print(f"{time.perf_counter() - started:8.3f} s  {name}", flush=True)
+    return result
 
 
 def main() -> None:
@@ -79,8 +79,7 @@ def main() -> None:
             arguments = [sys.executable, "-P", "-m", "slrdeploy", *command.split()]
             report(f"slrdeploy {command}", partial(subprocess.run, arguments, check=True, capture_output=True))
         for bundle, videos in (("exported", ("3s", "1-frame", "1080p")), ("2000-glosses", ("3s",))):
-            report(f"load({bundle!r})", partial(open_model, bundle, "auto"))
-            model = Recognizer(open_model(bundle, "auto"))
+            model = Recognizer(report(f"load({bundle!r})", partial(open_model, bundle, "auto")))
             for video in videos:
                 report(f"recognize('{video}.mp4')", partial(model.recognize, f"{video}.mp4"))
         report("reading 25000-rows.csv, as train does", partial(load_dataset, Path("25000-rows.csv"), "continuous"))
