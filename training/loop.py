@@ -98,6 +98,7 @@ def fit(
         rate = learning_rate(schedule, step, steps.per_epoch, total)
         ends_epoch = (step + 1) % steps.per_epoch == 0 or step + 1 == total
         updates = ends_epoch or (step % steps.per_epoch + 1) % schedule.accumulate == 0
+        torch.manual_seed(hash((run.recipe.seed, step, run.worker.rank)))  # for noise drawn on the device
         losses.append(trainer.step(batch, rate, updates=updates))
         is_due = updates and (step + 1 == total or time.monotonic() - saved_at > SAVE_SECONDS)
         if ends_epoch or is_due:

@@ -56,8 +56,9 @@ class Normalize(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         # The cast comes first, because TensorRT cannot transpose uint8. The constants are spread along a row,
         # since broadcasting them over a last axis of three is several times slower.
-        row = (pixels.shape[2], 1)
-        return (pixels.float() * self.scale.repeat(row) + self.shift.repeat(row)).permute(0, 3, 1, 2)
+        width = pixels.shape[2]
+        rows = pixels.float().flatten(2) * self.scale.repeat(width) + self.shift.repeat(width)
+        return rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
 
 
 class FrameEncoder(nn.Module):
