@@ -106,13 +106,7 @@ def run(
     _relate(rows)
     source = {"clips": len(clips), "frames": sum(counts), "drawn": not videos}
     notes = [*bundle.manifest.caveats, *notes]
-    return {
-        "model": bundle.spec.architecture,
-        "input": source,
-        "machine": machine(),
-        "rows": rows,
-        "notes": notes,
-    }
+    return {"model": bundle.spec.architecture, "input": source, "machine": machine(), "rows": rows, "notes": notes}
 
 
 def machine() -> dict[str, Any]:
@@ -121,12 +115,7 @@ def machine() -> dict[str, Any]:
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     gpu = hardware.gpu()
-    return {
-        "cpu": hardware.cpu(),
-        "cores": usable_cores(),
-        "gpu": gpu.name if gpu else None,
-        "versions": versions,
-    }
+    return {"cpu": hardware.cpu(), "cores": usable_cores(), "gpu": gpu.name if gpu else None, "versions": versions}
 
 
 def _draw_clips(folder: Path, task: str) -> list[Path]:

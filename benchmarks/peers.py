@@ -22,11 +22,7 @@ from slrdeploy.runtime.spec import PIXELS, Spec, Stage
 from slrdeploy.runtime.video import open_video
 from slrdeploy.runtime.windows import HeadReader
 
-PEERS = {
-    "stock-onnx-fp32": "ONNX Runtime fp32",
-    "stock-onnx-int8": "ONNX Runtime INT8",
-    "stock-openvino": "OpenVINO",
-}
+PEERS = {"stock-onnx-fp32": "ONNX Runtime fp32", "stock-onnx-int8": "ONNX Runtime INT8", "stock-openvino": "OpenVINO"}
 
 
 def quantized_path(bundle: Bundle, stage: str) -> Path:

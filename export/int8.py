@@ -182,10 +182,7 @@ class Quantizer:
         if self._target == "gpu":
             return [restored(integers, scales), writer.constant(bias)]
         bias_scales = scales * self._levels(self.calibration.convs[conv].input[0]).scale
-        return [
-            restored(integers, scales),
-            restored(np.round(bias / bias_scales).astype(np.int32), bias_scales),
-        ]
+        return [restored(integers, scales), restored(np.round(bias / bias_scales).astype(np.int32), bias_scales)]
 
 
 def _repeats_cells(node: onnx.NodeProto) -> bool:

@@ -43,11 +43,7 @@ def export_checkpoint(
 
 
 def export_stages(
-    stages: Stages,
-    spec: Spec,
-    options: ExportOptions,
-    origin: Origin | None = None,
-    original: Stages | None = None,
+    stages: Stages, spec: Spec, options: ExportOptions, origin: Origin | None = None, original: Stages | None = None
 ) -> Bundle:
     """The glosses are held to those of `original`, where that is not `stages` itself."""
     options.check(spec)
@@ -131,11 +127,7 @@ def _allowed(
 
 
 def _write(
-    spec: Spec,
-    settings: Mapping[Target, Setting],
-    stored: Cases,
-    origin: Origin | None,
-    options: ExportOptions,
+    spec: Spec, settings: Mapping[Target, Setting], stored: Cases, origin: Origin | None, options: ExportOptions
 ) -> Bundle:
     with BundleWriter(options.output) as writer:
         variants = {}

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.folders import find_videos
 from slrdeploy.runtime.result import Result
 from slrdeploy.runtime.storage import content_hash, key_of, write_whole
-from slrdeploy.runtime.video import find_videos
 from slrdeploy.runtime.writers import SUFFIXES, render
 
 LEDGER = ".slrdeploy"

@@ -35,11 +35,7 @@ class RecognizerActor:
 
 
 def on_ray(
-    load: Callable[[], Recognizer],
-    videos: Sequence[Path],
-    fps: float | None,
-    address: str,
-    workers: int | None,
+    load: Callable[[], Recognizer], videos: Sequence[Path], fps: float | None, address: str, workers: int | None
 ) -> Iterator[Result | UserError]:
     """Outcomes in the videos' order. Every node must see the model and the videos at the same absolute paths."""
     require("ray", "ray")

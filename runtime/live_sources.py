@@ -16,15 +16,7 @@ import cv2
 
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.errors import UserError
-from slrdeploy.runtime.video import (
-    CONTAINERS,
-    Frame,
-    array_frames,
-    check_fps,
-    decode,
-    open_video,
-    video_stream,
-)
+from slrdeploy.runtime.video import CONTAINERS, Frame, array_frames, check_fps, decode, open_video, video_stream
 
 log = logging.getLogger(__name__)
 

@@ -64,9 +64,7 @@ class Tally:
 
 
 def tally(
-    references: Iterable[Sequence[str]],
-    hypotheses: Iterable[Sequence[str]],
-    costs: tuple[int, int] = SCLITE_COSTS,
+    references: Iterable[Sequence[str]], hypotheses: Iterable[Sequence[str]], costs: tuple[int, int] = SCLITE_COSTS
 ) -> Tally:
     sentences = zip(references, hypotheses, strict=True)
     return Tally.of(pair for wanted, got in sentences for pair in align(wanted, got, costs))

@@ -19,7 +19,4 @@ MIRRORED = (0, 2, 1, 4, 3, 6, 5, *range(17, 27), *range(7, 17))
 """Which point each one becomes in a mirror."""
 
 _HAND_BONES = ((0, 1), (0, 2), (2, 3), (0, 4), (4, 5), (0, 6), (6, 7), (0, 8), (8, 9))
-BONES = (
-    *((1, 2), (1, 3), (3, 5), (2, 4), (4, 6)),
-    *((root + a, root + b) for root in (7, 17) for a, b in _HAND_BONES),
-)
+BONES = (*((1, 2), (1, 3), (3, 5), (2, 4), (4, 6)), *((root + a, root + b) for root in (7, 17) for a, b in _HAND_BONES))

@@ -1,7 +1,6 @@
 """Video files, frame folders and arrays, as one stream of timed frames."""
 
 import os
-import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,36 +18,13 @@ from av.video.stream import VideoStream
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.engine import usable_cores
 from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.folders import IMAGE_SUFFIXES, visible_entries
 from slrdeploy.runtime.truncation import ends_early
 
 MAX_PIXELS = 8192 * 4352
 MAX_FPS = 1000
 MAX_GAP_SECONDS = 600
 
-VIDEO_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in [
-        "3gp",
-        "avi",
-        "flv",
-        "gif",
-        "m2ts",
-        "m4v",
-        "mkv",
-        "mov",
-        "mp4",
-        "mpeg",
-        "mpg",
-        "mts",
-        "mxf",
-        "ogv",
-        "ts",
-        "webm",
-        "wmv",
-        "y4m",
-    ]
-)
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 # Playlists (hls, dash, concat) are absent on purpose: they would open other files or the network.
 CONTAINERS = "mov,matroska,avi,gif,mpegts,mpeg,flv,ogg,asf,yuv4mpegpipe,nut,h264,hevc,mxf,dv,ivf,apng"
 
@@ -93,30 +69,6 @@ def check_fps(fps: float | None) -> float:
     if fps is None or not 0.1 <= fps <= MAX_FPS:
         raise UserError(f"frames need their rate: pass an fps between 0.1 and {MAX_FPS}, not {fps}")
     return fps
-
-
-def natural_order(path: Path) -> list[str | int]:
-    """A sort key under which 2 comes before 10."""
-    parts = re.split(r"(\d+)", str(path).casefold())
-    return [int(part) if position % 2 else part for position, part in enumerate(parts)]
-
-
-def visible_entries(folder: Path) -> list[Path]:
-    return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=natural_order)
-
-
-def find_videos(folder: Path) -> list[Path]:
-    """The video files and frame folders at any depth under `folder`, or the folder itself if it is one."""
-    entries = visible_entries(folder)
-    found = []
-    for path in entries:
-        if path.is_dir():
-            found += [] if path.resolve() in (folder.resolve() / "_").parents else find_videos(path)
-        elif path.suffix.lower() in VIDEO_SUFFIXES:
-            found.append(path)
-    if not found and any(path.suffix.lower() in IMAGE_SUFFIXES for path in entries):
-        return [folder]
-    return found
 
 
 def array_frames(images: Iterable[Array], fps: float, name: str) -> Generator[Frame]:
@@ -190,11 +142,7 @@ class VideoFile:
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         if not self._path.stat().st_size:
             raise UserError(f"{self.name}: the file is empty")
-        options = {
-            "format_whitelist": CONTAINERS,
-            "protocol_whitelist": "file",
-            "max_pixels": str(MAX_PIXELS),
-        }
+        options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
         try:
             with av.open(f"file:{self._path}", options=options) as container:
                 yield container, video_stream(container, self.name)

@@ -37,12 +37,7 @@ def as_json(result: Result) -> str:
         {key: round(value, rounded[key]) if key in rounded else value for key, value in asdict(gloss).items()}
         for gloss in result.glosses
     ]
-    record = {
-        "video": result.video,
-        "duration": round(result.duration, 3),
-        "text": result.text,
-        "glosses": glosses,
-    }
+    record = {"video": result.video, "duration": round(result.duration, 3), "text": result.text, "glosses": glosses}
     record["alternatives"] = [{"text": a.text, "probability": round(a.probability, 4)} for a in result.alternatives]
     # A file name that is not UTF-8 holds surrogates, which JSON can carry only as escapes.
     return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
@@ -55,10 +50,7 @@ def _cues(result: Result, decimal_mark: str) -> Iterator[tuple[str, str]]:
 
     limits = [*(gloss.start for gloss in result.glosses[1:]), result.duration]
     for gloss, limit in zip(result.glosses, limits, strict=False):
-        yield (
-            f"{stamp(gloss.start)} --> {stamp(max(gloss.end, min(gloss.start + CUE_SECONDS, limit)))}",
-            gloss.text,
-        )
+        yield (f"{stamp(gloss.start)} --> {stamp(max(gloss.end, min(gloss.start + CUE_SECONDS, limit)))}", gloss.text)
 
 
 def as_srt(result: Result) -> str:
@@ -94,12 +86,7 @@ def as_eaf(result: Result, folder: Path) -> str:
     }
     # The date is fixed, so that the same result is always the same file.
     root = ElementTree.Element(
-        "ANNOTATION_DOCUMENT",
-        schema,
-        AUTHOR="slrdeploy",
-        DATE="1970-01-01T00:00:00Z",
-        FORMAT="2.8",
-        VERSION="2.8",
+        "ANNOTATION_DOCUMENT", schema, AUTHOR="slrdeploy", DATE="1970-01-01T00:00:00Z", FORMAT="2.8", VERSION="2.8"
     )
     header = add(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
     video = Path(result.video).absolute()

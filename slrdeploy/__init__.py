@@ -19,11 +19,7 @@ __all__ = ["Gloss", "Result", "Spec", "Stage", "UserError", "View", "export_mode
 
 
 def load(
-    model: str | os.PathLike[str] = "exported",
-    backend: str = "auto",
-    *,
-    beam: int = 10,
-    threshold: float = 0.8,
+    model: str | os.PathLike[str] = "exported", backend: str = "auto", *, beam: int = 10, threshold: float = 0.8
 ) -> "Recognizer":
     """Open a bundle on the fastest back end that works here, or a checkpoint in PyTorch.
 

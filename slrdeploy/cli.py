@@ -132,9 +132,7 @@ def train(
 
     chosen = None if streams is None else [stream.strip().lower() for stream in streams.split(",")]
     train.train(
-        start,
-        data,
-        train.TrainOptions(output, val, epochs, freeze_backbone, chosen, pose, tier, device, resume),
+        start, data, train.TrainOptions(output, val, epochs, freeze_backbone, chosen, pose, tier, device, resume)
     )
 
 
@@ -146,8 +144,7 @@ def evaluate(
     hypotheses: Annotated[Path | None, Option(help="Score this CTM, STM, JSON or label file, with no model.")] = None,
     json_file: JsonOption = None,
     rules: Annotated[
-        Literal["phoenix2014", "phoenix2014t", "csl"] | None,
-        Option(help="A public set's scoring, for a bare file."),
+        Literal["phoenix2014", "phoenix2014t", "csl"] | None, Option(help="A public set's scoring, for a bare file.")
     ] = None,
     tier: TierOption = None,
     backend: BackendOption = "auto",
@@ -192,8 +189,7 @@ def distill(
 
 @app.command()
 def init(
-    preset: Annotated[str, Argument(help="A preset, or a TOML file.")],
-    output: CheckpointOutput = Path("ckpt.pt"),
+    preset: Annotated[str, Argument(help="A preset, or a TOML file.")], output: CheckpointOutput = Path("ckpt.pt")
 ) -> None:
     """Write a seeded, untrained checkpoint, to size hardware before training."""
     require_torch()
@@ -207,9 +203,7 @@ def init(
 
 
 @app.command()
-def demo(
-    output: Annotated[Path, Option("--output", "-o", help="Where to leave its files.")] = Path("demo"),
-) -> None:
+def demo(output: Annotated[Path, Option("--output", "-o", help="Where to leave its files.")] = Path("demo")) -> None:
     """Export, infer and bench, with a small model of a synthetic signer."""
     require_torch()
     from slrdeploy.demo import run_demo

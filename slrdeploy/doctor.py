@@ -54,9 +54,7 @@ def examine(model: Path) -> Table:
     table, gpu = Table("Part", "State", "Detail"), hardware.gpu()
     table.add_row("CPU", "", hardware.cpu())
     table.add_row(
-        "GPU",
-        "",
-        f"{gpu.name}, with a driver for CUDA {gpu.cuda // 1000}.{gpu.cuda % 1000 // 10}" if gpu else "none",
+        "GPU", "", f"{gpu.name}, with a driver for CUDA {gpu.cuda // 1000}.{gpu.cuda % 1000 // 10}" if gpu else "none"
     )
     for fault in install_faults(installed(), gpu):
         table.add_row("Install", "fault", fault)

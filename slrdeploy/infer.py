@@ -104,10 +104,7 @@ class Inference:
     def _recognize(self, recognizer: Recognizer, video: Path) -> Result:
         if not self.overlay and not self.keypoints:
             return recognizer.recognize(video, self.fps)
-        for path, option, module in (
-            (self.overlay, "overlay", "PIL"),
-            (self.keypoints, "keypoints", "pose_format"),
-        ):
+        for path, option, module in ((self.overlay, "overlay", "PIL"), (self.keypoints, "keypoints", "pose_format")):
             if path:
                 require(option, module)
                 refuse_to_overwrite(path, f"--{option}")

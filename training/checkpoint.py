@@ -36,10 +36,7 @@ class Model:
         return cls(settings, spec, nn.ModuleDict(settings.modules(spec)).eval(), dict(recipe or {}))
 
     def save(self, path: Path) -> None:
-        description = {
-            "settings": self.settings.model_dump(mode="json"),
-            "spec": self.spec.model_dump(mode="json"),
-        }
+        description = {"settings": self.settings.model_dump(mode="json"), "spec": self.spec.model_dump(mode="json")}
         save_whole({"format": FORMAT, **description, "recipe": self.recipe, "weights": weights_of(self.stages)}, path)
 
     def load_weights(self, weights: Mapping[str, Tensor], origin: Path) -> None:

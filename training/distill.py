@@ -50,13 +50,7 @@ class Outcome:
 
 
 def distill(
-    checkpoint: Path,
-    data: Path,
-    output: Path,
-    epochs: int | None = None,
-    device: str = "auto",
-    *,
-    resume: bool = False,
+    checkpoint: Path, data: Path, output: Path, epochs: int | None = None, device: str = "auto", *, resume: bool = False
 ) -> Outcome:
     """The student learns the teacher's frame features and its glosses, so the data needs no labels."""
     teacher, worker = load_model(checkpoint), Worker(choose_device(device))
@@ -81,9 +75,7 @@ def distill(
     student = Model.build(recipe.network, spec.model_copy(update=kept), recipe.model_dump(mode="json"))
     needs_pose = "pose" in student.stages and not _is_light(teacher)
     inherit(
-        student,
-        teacher,
-        [name for name in student.stages if name != "frames" and (name != "pose" or not needs_pose)],
+        student, teacher, [name for name in student.stages if name != "frames" and (name != "pose" or not needs_pose)]
     )
     if "frames" in student.stages:
         student.stages["frames"].load_imagenet()  # type: ignore[operator]

@@ -12,10 +12,10 @@ from slrdeploy.runtime import scoring
 from slrdeploy.runtime.batch import in_flight
 from slrdeploy.runtime.clip import Clip
 from slrdeploy.runtime.errors import UserError
+from slrdeploy.runtime.folders import VIDEO_SUFFIXES
 from slrdeploy.runtime.progress import track
 from slrdeploy.runtime.recognizer import Recognizer
 from slrdeploy.runtime.result import Result
-from slrdeploy.runtime.video import VIDEO_SUFFIXES
 from slrdeploy.runtime.writers import ctm_name
 from slrdeploy.training.data.cleanup import cleaned
 from slrdeploy.training.data.sample import Dataset, Layout, Sample

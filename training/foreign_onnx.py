@@ -33,10 +33,7 @@ def adopt(data: bytes, origin: Path) -> tuple[OnnxPoseSettings, bytes]:
 
 
 def _refuse_outside_parts(model: onnx.ModelProto, origin: Path) -> None:
-    tensors = [
-        *model.graph.initializer,
-        *(attribute.t for node in model.graph.node for attribute in node.attribute),
-    ]
+    tensors = [*model.graph.initializer, *(attribute.t for node in model.graph.node for attribute in node.attribute)]
     if any(tensor.external_data for tensor in tensors) or model.graph.sparse_initializer:
         raise UserError(f"{origin} keeps weights in other files: save it as a single file")
     for node in model.graph.node:

@@ -57,10 +57,7 @@ def _vac_weights(state: Any, path: Path) -> dict[str, Tensor]:
         raise UserError(f"{path} is an unknown architecture, made of {', '.join(parts[:8]) or 'nothing'}; {SUPPORTED}")
     if "head.classifier.bias" not in weights:  # SMKD: [width, classes], each column scaled to unit length
         columns = torch.nn.functional.normalize(weights["head.classifier.weight"], dim=0)
-        weights |= {
-            "head.classifier.weight": columns.T,
-            "head.classifier.bias": torch.zeros(columns.shape[1]),
-        }
+        weights |= {"head.classifier.weight": columns.T, "head.classifier.bias": torch.zeros(columns.shape[1])}
     return weights
 
 

@@ -106,12 +106,7 @@ def fit(
             if not math.isfinite(loss):
                 raise UserError(f"the {phase} loss is {loss} at step {step + 1}: lower the learning_rate")
         if ends_epoch:
-            record = {
-                "phase": phase,
-                "epoch": step // steps.per_epoch + 1,
-                "loss": loss,
-                "learning_rate": rate,
-            }
+            record = {"phase": phase, "epoch": step // steps.per_epoch + 1, "loss": loss, "learning_rate": rate}
             losses = []
             if validate:
                 record["validation_error"] = error = validate()
@@ -185,12 +180,7 @@ def _batches(steps: _Steps, numbers: range, phase: str, run: Run) -> Iterator[tu
 def _report(record: dict[str, Any], epochs: int, run: Run) -> None:
     score = f", validation error {record['validation_error']:.1%}" if "validation_error" in record else ""
     log.info(
-        "%s, epoch %d of %d: loss %.4g%s",
-        record["phase"].capitalize(),
-        record["epoch"],
-        epochs,
-        record["loss"],
-        score,
+        "%s, epoch %d of %d: loss %.4g%s", record["phase"].capitalize(), record["epoch"], epochs, record["loss"], score
     )
     if run.metrics:
         with run.metrics.open("a", encoding="utf-8") as file:

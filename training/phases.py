@@ -25,12 +25,7 @@ from slrdeploy.training.torch_engine import channels_last
 
 class Phases:
     def __init__(
-        self,
-        model: Model,
-        training: Sequence[Prepared],
-        validation: Sequence[Prepared],
-        run: Run,
-        epochs: int | None,
+        self, model: Model, training: Sequence[Prepared], validation: Sequence[Prepared], run: Run, epochs: int | None
     ) -> None:
         """`epochs` replaces the recogniser's count, and caps the other phases'."""
         self._model, self._training, self._validation, self._run, self._epochs = (
@@ -53,10 +48,7 @@ class Phases:
             else:
                 found = estimate_keypoints(source, clips, PixelStore([], source_view, self._run, 0), self._run)
                 targets = pose_training.targets_from_estimates(found, source_view)
-        pose, schedule = (
-            cast(HrnetPose, self._model.stages["pose"]),
-            self._capped(self._run.recipe.pose_schedule),
-        )
+        pose, schedule = (cast(HrnetPose, self._model.stages["pose"]), self._capped(self._run.recipe.pose_schedule))
         pose_training.fit_pose(pose, clips, self._pixels, targets, schedule, self._run)
 
     def fit_autoencoder(self) -> None:

@@ -71,8 +71,7 @@ def save_pose(settings: HrnetSettings, module: nn.Module, path: Path) -> None:
     """The pose network's part of a checkpoint, as a file of its own for `--pose`."""
     description = {"pose": settings.model_dump() | {"size": module.size}}
     save_whole(
-        {"format": FORMAT, "settings": description, "weights": renamed(weights_of(module), [("", "pose.")])},
-        path,
+        {"format": FORMAT, "settings": description, "weights": renamed(weights_of(module), [("", "pose.")])}, path
     )
 
 

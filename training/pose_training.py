@@ -101,10 +101,7 @@ class PoseExamples(FrameExamples):
             "color": augment.color_change(count, 0.55, rng),
             "stain": rng.normal(0, 1, (count, 3, 6, 6)).astype(np.float32) * rng.choice([0, 30], (count, 1, 1, 1)),
         }
-        return {
-            **super().batch(indices, rng),
-            **{name: torch.from_numpy(a).float() for name, a in extra.items()},
-        }
+        return {**super().batch(indices, rng), **{name: torch.from_numpy(a).float() for name, a in extra.items()}}
 
 
 class PoseTask(nn.Module):
@@ -135,11 +132,6 @@ class PoseTask(nn.Module):
 
 
 def fit_pose(
-    pose: HrnetPose,
-    clips: Sequence[Prepared],
-    pixels: PixelStore,
-    targets: Targets,
-    schedule: Schedule,
-    run: Run,
+    pose: HrnetPose, clips: Sequence[Prepared], pixels: PixelStore, targets: Targets, schedule: Schedule, run: Run
 ) -> None:
     fit("pose network", PoseTask(pose), PoseExamples(clips, pixels, targets), schedule, run)

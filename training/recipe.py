@@ -14,13 +14,7 @@ from slrdeploy.training.data.sample import read_text
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULTS = {
-    "pose_schedule": {
-        "epochs": 60,
-        "batch": 32,
-        "learning_rate": 2e-3,
-        "weight_decay": 0.01,
-        "max_steps": 20_000,
-    },
+    "pose_schedule": {"epochs": 60, "batch": 32, "learning_rate": 2e-3, "weight_decay": 0.01, "max_steps": 20_000},
     "autoencoder_schedule": {"epochs": 100, "batch": 16, "learning_rate": 0.01},
 }
 

@@ -76,12 +76,7 @@ def estimate_keypoints(pose: nn.Module, clips: Sequence[Prepared], pixels: Pixel
     pose.to(run.worker.device).eval()
     for clip in track(clips, "Estimating poses", len(clips)):
         key = key_of(
-            clip.key,
-            digest.hexdigest(),
-            getattr(pose, "size", None),
-            view.crop,
-            view.resize,
-            view.interpolation,
+            clip.key, digest.hexdigest(), getattr(pose, "size", None), view.crop, view.resize, view.interpolation
         )
         path = cache_dir("keypoints") / f"{key}.npy"
         found[clip.key] = np.load(path) if path.exists() else apply(pose, middle(pixels(clip), view), run.worker.device)

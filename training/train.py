@@ -71,12 +71,7 @@ def train(start: str, data: Path, options: TrainOptions) -> None:
             torch.manual_seed(recipe.seed)
             model = Model.build(recipe.network, spec_for(recipe, train_clips, known), recipe.model_dump(mode="json"))
             _initialise(model, recipe, parent, pose, options.freeze_backbone)
-        identity = (
-            recipe,
-            [(clip.key, clip.sample.label) for clip in clips],
-            options.epochs,
-            options.freeze_backbone,
-        )
+        identity = (recipe, [(clip.key, clip.sample.label) for clip in clips], options.epochs, options.freeze_backbone)
         with open_run(options.output, recipe, worker, identity) as run:
             phases = Phases(model, train_clips, [clip for clip in clips if clip.sample in held], run, options.epochs)
             if "pose" in model.stages and pose is None and parent is None:

@@ -36,10 +36,7 @@ def load_tensors(path: Path) -> Any:
     named = [(value, name) for name, value in _allowed().items()]
     history = (_Ignored, "mmengine.logging.history_buffer.HistoryBuffer")
     try:
-        with (
-            torch.serialization.safe_globals([*kinds, *named, history]),
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with torch.serialization.safe_globals([*kinds, *named, history]), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise _refusal(path, error) from None

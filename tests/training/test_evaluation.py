@@ -44,11 +44,7 @@ def test_each_clean_up_rule_on_the_raw_training_glosses(real_data, pattern, beco
 
 def test_the_other_sets_rules():
     raw = ["__ON__", "loc-NORDRAUM", "cl-NORD", "REGEN-PLUSPLUS", "__PU__", "REGEN", "poss-MEIN"]
-    assert cleaned(raw, "phoenix2014t") == [
-        "NORD",
-        "REGEN",
-        "poss-MEIN",
-    ]
+    assert cleaned(raw, "phoenix2014t") == ["NORD", "REGEN", "poss-MEIN"]
     assert cleaned(["同学", "是"], "csl") == ["同", "学", "是"]
     assert cleaned(["loc-A", "A"], "own") == ["loc-A", "A"]
     assert cleaned(["__EPENTHESIS__", "A"], "phoenix2014") == ["A"]  # The training labels have none.

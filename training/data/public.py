@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from slrdeploy.runtime.errors import UserError
-from slrdeploy.runtime.video import find_videos
+from slrdeploy.runtime.folders import find_videos
 from slrdeploy.training.data.sample import Dataset, Layout, Sample, read_text, tidy
 from slrdeploy.training.data.tables import read_table
 
@@ -31,14 +31,7 @@ def read_phoenix(table: Path) -> Dataset:
     name, signer, label = ("name", "speaker", "orth") if is_t else ("id", "signer", "annotation")
     frames = root / "features/fullFrame-210x260px" / (split or "")
     samples = [
-        Sample(
-            row[name],
-            frames / row[name] / ("" if is_t else "1"),
-            tidy(row[label]),
-            row[signer],
-            split,
-            fps=25,
-        )
+        Sample(row[name], frames / row[name] / ("" if is_t else "1"), tidy(row[label]), row[signer], split, fps=25)
         for _, row in read_table(table, (name, signer, label))
     ]
     return Dataset(root, samples, "phoenix2014t" if is_t else "phoenix2014")
