@@ -1,22 +1,27 @@
-"""A benchmark's figures as a table and as a plot."""
+"""A benchmark's figures as tables and as a plot."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.table import Table
+from rich import box
+from rich.console import Group
+from rich.table import Column, Table
 
 from slrdeploy.runtime.errors import UserError, printable
 from slrdeploy.runtime.storage import replacing
 
-COLUMNS = (
-    ("median_ms", "Median ms", "{:.0f}"),
-    ("p95_ms", "p95 ms", "{:.0f}"),
+SPEED = (
     ("fps", "Frames/s", "{:.1f}"),
     ("batch_fps", "In batch", "{:.0f}"),
     ("over_eager", "x eager", "{:.2f}"),
     ("over_tuned", "x tuned", "{:.2f}"),
     ("over_peer", "x stock", "{:.2f}"),
     ("drift", "Drift", "{:.3f}"),
+)
+COSTS = (
+    ("median_ms", "Median ms", "{:.0f}"),
+    ("p95_ms", "p95 ms", "{:.0f}"),
     ("startup_s", "Start s", "{:.1f}"),
     ("peak_mb", "Peak MB", "{:.0f}"),
 )
@@ -30,20 +35,32 @@ def conditions(figures: dict[str, Any]) -> str:
     )
 
 
-def table(figures: dict[str, Any]) -> Table:
+def tables(figures: dict[str, Any]) -> Group:
+    """Three narrow ones, which fit a terminal of 80 columns. The headline comes last, where it stays in view."""
     rows = figures["rows"]
-    columns = [column for column in COLUMNS if any(row[column[0]] is not None for row in rows)]
+    stages = [(name, name, "{:.2f}") for name in dict.fromkeys(n for row in rows for n in row["stage_ms_per_frame"])]
+    names = [row["name"] for row in rows]
+    described = [f"{row['name']}\n  {row['device']}, {row['detail']}" for row in rows]
     versions = ", ".join(f"{name} {version}" for name, version in figures["machine"]["versions"].items())
-    caption = printable("\n".join([conditions(figures), versions, *figures["notes"]]))
-    result = Table("File to glosses", caption=caption, caption_justify="left", show_lines=True, collapse_padding=True)
-    for _, title, _ in columns:
-        result.add_column(title, justify="right")
-    result.add_column("ms a frame")
-    for row in rows:
-        cells = ["" if row[key] is None else form.format(row[key]) for key, _, form in columns]
-        stages = ", ".join(f"{stage} {ms:.3g}" for stage, ms in row["stage_ms_per_frame"].items())
-        result.add_row(printable(f"{row['name']}\n{row['device']}, {row['detail']}"), *cells, stages)
-    return result
+    return Group(
+        _table("ms a frame", [row["stage_ms_per_frame"] for row in rows], stages, names),
+        _table("Each clip, and the process", rows, COSTS, names),
+        _table("File to glosses", rows, SPEED, described),
+        printable("\n".join([conditions(figures), versions, *figures["notes"]])),
+    )
+
+
+def _table(
+    title: str, rows: Sequence[dict[str, Any]], columns: Sequence[tuple[str, str, str]], names: list[str]
+) -> Table:
+    filled = [column for column in columns if any(row.get(column[0]) is not None for row in rows)]
+    table = Table(Column(title, overflow="fold"), box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for _, heading, _ in filled:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, row in zip(names, rows, strict=True):
+        cells = ["" if row.get(key) is None else form.format(row[key]) for key, _, form in filled]
+        table.add_row(printable(name), *cells)
+    return table
 
 
 def plot(figures: dict[str, Any], path: Path) -> None:

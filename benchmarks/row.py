@@ -60,11 +60,8 @@ def _open(job: Job) -> tuple[Chain, Callable[[Path], Sequence[str]], str, str]:
     if job.kind == "backend":
         backend = next(each for each in BACKENDS if each.name == job.name)
         opened = open_chain(bundle, job.name, BACKENDS)
-        chain, detail, device = (
-            Chain(spec, opened.engine, opened.pose_stride, opened.chunk),
-            backend.label(bundle),
-            str(backend.target),
-        )
+        chain = Chain(spec, opened.engine, opened.pose_stride, opened.chunk)
+        detail, device = backend.label(bundle), str(backend.target)
     else:
         import torch
 
@@ -72,10 +69,8 @@ def _open(job: Job) -> tuple[Chain, Callable[[Path], Sequence[str]], str, str]:
         from slrdeploy.training.torch_engine import TorchEngine
 
         torch.set_num_threads(usable_cores())
-        model, place = (
-            source_model(bundle, job.checkpoint),
-            "cuda" if hardware.gpu() and torch.cuda.is_available() else "cpu",
-        )
+        model = source_model(bundle, job.checkpoint)
+        place = "cuda" if hardware.gpu() and torch.cuda.is_available() else "cpu"
         tuned = TunedEngine(model, place, compile=job.compile) if job.kind == "tuned" else None
         chain, detail = (Chain(spec, tuned or TorchEngine(model.stages, place)), tuned.label if tuned else "fp32")
         device = "gpu" if place == "cuda" else "cpu"

@@ -87,10 +87,8 @@ def _integer_graphs(
     view = reference.spec.view
     tuning: list[Pixels] = []
     if sample and gate:
-        frames, held_out = (
-            sample.calibration_frames(),
-            [clip.spread(STAGE_FRAMES) for clip in gate.clips[:STAGE_CLIPS]],
-        )
+        frames = sample.calibration_frames()
+        held_out = [clip.spread(STAGE_FRAMES) for clip in gate.clips[:STAGE_CLIPS]]
         tuning = sample.tuning_frames() if options.is_bounded else []
     else:
         frames = np.concatenate([model_frames(view, 4, signer) for signer in range(2, 6)])

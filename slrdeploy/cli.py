@@ -104,7 +104,7 @@ def bench(
         console.say(live_delay.describe(figures))
     else:
         figures = bench.run(model, videos or [], checkpoint, also or [], peers=peers, compile=compile)
-        console.show(report.table(figures))
+        console.show(report.tables(figures))
     _write_json(json_file, figures)
     if plot and not live:
         report.plot(figures, plot)

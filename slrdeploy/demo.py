@@ -33,7 +33,7 @@ def run_demo(folder: Path) -> None:
     log.info("$ slrdeploy infer video.mp4")
     text = slrdeploy.load(bundle).recognize(video).text
     log.info("$ slrdeploy bench video.mp4 --no-compile")
-    console.show(report.table(bench.run(bundle, [video], compile=False)))
+    console.show(report.tables(bench.run(bundle, [video], compile=False)))
     console.say(f"Signed:     {' '.join(DEMO_SENTENCE)}\nRecognised: {text}")
     console.say(
         f"The signer and the signs are synthetic; the model saw neither this signer nor this sentence. See {folder}."

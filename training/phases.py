@@ -28,13 +28,8 @@ class Phases:
         self, model: Model, training: Sequence[Prepared], validation: Sequence[Prepared], run: Run, epochs: int | None
     ) -> None:
         """`epochs` replaces the recogniser's count, and caps the other phases'."""
-        self._model, self._training, self._validation, self._run, self._epochs = (
-            model,
-            training,
-            validation,
-            run,
-            epochs,
-        )
+        self._model, self._training, self._validation = model, training, validation
+        self._run, self._epochs = run, epochs
         self._pixels = PixelStore([*training, *validation], model.spec.view, run, run.recipe.cache_gigabytes * 1e9)
         channels_last(model.stages).to(run.worker.device)
 

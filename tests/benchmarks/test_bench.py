@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 import torch
+from rich.console import Console
 from support import small_model
 
 from slrdeploy import Gloss
+from slrdeploy.benchmarks import report
 from slrdeploy.benchmarks.live_delay import delays
 from slrdeploy.benchmarks.tuned_torch import TunedEngine
 from slrdeploy.runtime.chain import Chain
@@ -25,6 +27,9 @@ def test_every_row_with_peers_json_and_plot(isolated, cli, tmp_path):
     assert ours["over_eager"] == pytest.approx(ours["fps"] / rows["PyTorch eager"]["fps"])
     assert (ours["drift"], ours["glosses"], set(ours["stage_ms_per_frame"])) == (0, 3, {"frames", "head", "other"})
     assert ours["median_ms"] <= ours["p95_ms"]
+    narrow = Console(width=80, record=True)
+    narrow.print(report.tables(json.loads((tmp_path / "b.json").read_text())))
+    assert "…" not in narrow.export_text()
 
 
 def test_baselines_come_only_from_the_bundles_own_checkpoint(isolated, demo, cli, tmp_path):
