@@ -58,7 +58,7 @@ class Normalize(nn.Module):
         # since broadcasting them over a last axis of three is several times slower.
         width = pixels.shape[2]
         rows = pixels.float().flatten(2) * self.scale.repeat(width) + self.shift.repeat(width)
-        return rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
+        return torch.unflatten(rows, 2, (width, 3)).permute(0, 3, 1, 2)
 
 
 class FrameEncoder(nn.Module):
