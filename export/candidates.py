@@ -1,6 +1,7 @@
 """A stage's graph in each precision, with its measured error."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ from slrdeploy.runtime.spec import Spec, Stage
 log = logging.getLogger(__name__)
 
 SEGMENTS = 12
-AIMS = (0.95, 0.75)
+AIMS = (math.inf, 0.95, 0.75)
 """Layers go back to float until the error on the tuning clips is this share of its limit: a graph for each."""
 MOST_IN_FLOAT = 0.5
 

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 CALIBRATION_CLIPS = 16
 CALIBRATION_FRAMES = 128
+"""At 224 pixels. Smaller frames show fewer of each channel's peaks, so up to four times as many are taken."""
 TUNING_CLIPS = 4
 STAGE_FRAMES = 8
 """Spread over a clip, for measuring one stage's error on it."""
@@ -52,7 +54,8 @@ class ClipSample:
             raise UserError(f"{data} has one clip, and INT8 needs some to calibrate on and others to be checked on")
 
     def calibration_frames(self) -> Pixels:
-        each = -(-CALIBRATION_FRAMES // len(self._calibration))
+        wanted = CALIBRATION_FRAMES * min(max(224 / self._spec.view.crop, 1), 2) ** 2
+        each = math.ceil(wanted / len(self._calibration))
         return np.concatenate([clip.spread(each) for clip in self._read(self._calibration)])
 
     def tuning_frames(self) -> list[Pixels]:
