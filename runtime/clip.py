@@ -12,9 +12,9 @@ from slrdeploy.runtime.arrays import Pixels
 from slrdeploy.runtime.errors import UserError
 from slrdeploy.runtime.framing import Crop, Cropper, frame_signer
 from slrdeploy.runtime.render import Box
-from slrdeploy.runtime.sampling import resample
+from slrdeploy.runtime.sampling import needed, resample
 from slrdeploy.runtime.spec import Spec, View
-from slrdeploy.runtime.video import Frame, Source
+from slrdeploy.runtime.video import Frame, Source, VideoFile
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Clip:
     def crops(self, boxes: Mapping[int, Box] | None = None) -> Generator[Crop]:
         """`boxes`, by source frame, replays an earlier framing without its face search."""
         found = False
-        with closing(self.source.frames()) as frames:
+        with closing(self._frames()) as frames:
             items = resample(self._timed(frames), self.rate, self.ticks)
             if boxes is None:
                 crops = frame_signer(items, self.view)
@@ -59,6 +59,11 @@ class Clip:
                 f"{self.source.name}: found no signer to frame. The model needs a face turned to the camera, "
                 "at least a fifteenth of the picture's short side wide"
             )
+
+    def _frames(self) -> Generator[Frame]:
+        if self.ticks and isinstance(self.source, VideoFile):  # An isolated sign uses few of its frames.
+            return self.source.sparse_frames(lambda times: needed(times, self.rate))
+        return self.source.frames()
 
     def _timed(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         for frame in frames:

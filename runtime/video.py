@@ -1,12 +1,14 @@
 """Video files, frame folders and arrays, as one stream of timed frames."""
 
+import bisect
 import os
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import av
 import cv2
@@ -24,6 +26,8 @@ from slrdeploy.runtime.truncation import ends_early
 MAX_PIXELS = 8192 * 4352
 MAX_FPS = 1000
 MAX_GAP_SECONDS = 600
+PROGRESSIVE = 1
+"""FFmpeg's number for that field order."""
 
 # Playlists (hls, dash, concat) are absent on purpose: they would open other files or the network.
 CONTAINERS = "mov,matroska,avi,gif,mpegts,mpeg,flv,ogg,asf,yuv4mpegpipe,nut,h264,hevc,mxf,dv,ivf,apng"
@@ -118,25 +122,68 @@ class FrameFolder:
         return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 
+class _Timeline(NamedTuple):
+    """What a file's packets tell without being decoded."""
+
+    seconds: float
+    stamps: Sequence[int] = ()
+    unit: float = 1.0
+    may_skip: bool = False
+    """Whether each stamp is known to be one frame, and frames that no other refers to can be left out."""
+
+
 class VideoFile:
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path
 
     def frames(self) -> Generator[Frame]:
+        return self._frames(unwanted=())
+
+    def sparse_frames(self, needed: Callable[[list[float]], Collection[int]]) -> Generator[Frame]:
+        """Those that `needed` picks from all frames' times, and those that the decoder cannot do without."""
+        timeline = self._timeline
+        if not timeline.may_skip:
+            yield from self.frames()
+            return
+        stamps = timeline.stamps
+        wanted = needed([(stamp - stamps[0]) * timeline.unit for stamp in stamps])
+        # The last two give the video's end.
+        with closing(self._frames({stamp for at, stamp in enumerate(stamps[:-2]) if at not in wanted})) as frames:
+            for frame in frames:
+                yield replace(frame, index=bisect.bisect_left(stamps, frame.picture.best_effort_timestamp or 0))
+
+    def duration(self) -> float:
+        return self._timeline.seconds
+
+    def _frames(self, unwanted: Collection[int]) -> Generator[Frame]:
         with self._open() as (container, stream):
             codec = stream.codec_context
             # Frame threads add almost half to the work, which only idle cores or large pictures repay.
             codec.thread_type = "AUTO" if usable_cores() > 2 or codec.width * codec.height > 1280 * 720 else "SLICE"
-            yield from decode(self._packets(container, stream), stream, self.name, strict=True)
 
-    def duration(self) -> float:
+            def packets() -> Iterator["av.Packet[VideoStream]"]:
+                for packet in self._packets(container, stream):
+                    codec.skip_frame = "NONREF" if packet.pts in unwanted else "DEFAULT"
+                    yield packet
+
+            yield from decode(packets(), stream, self.name, strict=True)
+
+    @cached_property
+    def _timeline(self) -> _Timeline:
         with self._open() as (container, stream):
-            packets = (packet for packet in self._packets(container, stream) if not packet.is_discard)
-            stamps = [packet.pts if packet.pts is not None else packet.dts for packet in packets if packet.size]
-            known = [stamp for stamp in stamps if stamp is not None]
-            if len(known) < max(len(stamps), 2) or not stream.time_base or max(known) == min(known):
-                return max(len(stamps), 1) * _nominal_gap(stream)
-            return float((max(known) - min(known)) * stream.time_base) * len(known) / (len(known) - 1)
+            shown = (packet for packet in self._packets(container, stream) if packet.size and not packet.is_discard)
+            packets = [(packet.pts, packet.dts, packet.is_keyframe) for packet in shown]
+            known = sorted(stamp for pts, dts, _ in packets if (stamp := dts if pts is None else pts) is not None)
+            if len(known) < max(len(packets), 2) or not stream.time_base or known[-1] == known[0]:
+                return _Timeline(max(len(packets), 1) * _nominal_gap(stream))
+            seconds = float((known[-1] - known[0]) * stream.time_base) * len(known) / (len(known) - 1)
+            # In HEVC, a "non-reference" picture may still serve a higher layer; and a field needs its twin.
+            is_safe = stream.codec_context.name == "h264" and stream.codec_context.field_order == PROGRESSIVE
+            # Stamps that never run out of order may be those of decoding, as in AVI and whatever was copied from one.
+            times = [pts for pts, _, _ in packets]
+            is_timed = len(set(times) - {None}) == len(times) and times != known
+            starts_cleanly = times[0] == known[0] and packets[0][2]
+            return _Timeline(seconds, known, float(stream.time_base), is_safe and is_timed and starts_cleanly)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
@@ -192,6 +239,9 @@ class Excerpt(VideoFile):
                     yield replace(frame, index=round(time / _nominal_gap(stream)), time=time - first)
             if first is None:
                 raise UserError(f"{self.name}: the video has no frames there")
+
+    def sparse_frames(self, needed: Callable[[list[float]], Collection[int]]) -> Generator[Frame]:
+        return self.frames()
 
     def duration(self) -> float:
         return self._end - self._start
