@@ -108,13 +108,17 @@ def test_awkward_real_files(real_data, tmp_path):
 
 
 def test_real_signing_is_framed_alike_when_letterboxed_or_rotated(real_data, tmp_path):
-    video = real_data / "msl4emergency/video/idx20-482.mp4"
-    box = crops_of(video)[0].box
-    boxed = crops_of(ffmpeg("-i", video, "-vf", "pad=640:1136:0:388", tmp_path / "boxed.mp4"))[0].box
-    assert boxed == pytest.approx(box._replace(top=box.top + 388), abs=0.04 * box.width)
-    sideways = ffmpeg("-i", video, "-vf", "transpose=1", tmp_path / "sideways.mp4")
-    turned = ffmpeg("-i", sideways, "-c", "copy", "-metadata:s:v", "rotate=90", tmp_path / "turned.mp4")
-    assert crops_of(turned)[0].box == pytest.approx(box, abs=0.04 * box.width)
+    """A face's width is measured in steps of about 3%, so single boxes scatter. Training's crops shift by 6%."""
+    misses = []
+    for video in [real_data / "msl4emergency/video/idx20-482.mp4", *sorted(real_data.glob("*/video/*.mp4"))[::25]]:
+        start = "-i", video, "-t", 1.2, "-preset", "veryfast"
+        boxed = ffmpeg(*start, "-vf", "pad=640:1136:0:388", tmp_path / "boxed.mp4")
+        sideways = ffmpeg(*start, "-vf", "transpose=1", tmp_path / "sideways.mp4")
+        turned = ffmpeg("-i", sideways, "-c", "copy", "-metadata:s:v", "rotate=90", tmp_path / "turned.mp4")
+        box = crops_of(video)[0].box
+        for changed, shift in ((boxed, (0, 388, 0, 0)), (turned, 0)):
+            misses.append(np.abs(np.subtract(crops_of(changed)[0].box, box) - shift).max() / box.width)
+    assert (np.mean(misses) < 0.04, max(misses) < 0.15) == (True, True)
 
 
 @pytest.mark.parametrize("fps", [7, 12.5, 25, 30, 59.94])
