@@ -37,6 +37,8 @@ RECIPES = {
     for name, streams in (("both", ["rgb", "pose"]), ("rgb", ["rgb"]), ("keypoints", ["pose"]))
     for suffix, attention in (("-attention", ["late"]), ("", []))
 } | {"cbam": SMALL_CBAM}
+# From random weights, the RGB stream alone is still on CTC's first plateau when the demo's schedule ends.
+RECIPES |= {f"{name}-long": RECIPES[name] + "schedule = { epochs = 16 }\n" for name in ("rgb", "rgb-attention")}
 
 
 def borrows_pose(name: str) -> bool:

@@ -108,7 +108,7 @@ def _student_recipe(teacher: Model) -> Recipe:
     # The teacher's features are those of the unmirrored picture.
     changes = {
         "augment": {"mirror": False, "join": (teacher.recipe or {}).get("augment", {}).get("join", 1)},
-        "frozen_schedule": {"epochs": 25, "batch": 8},
+        "frozen_schedule": {"epochs": 40, "batch": 8},
         "schedule": {"epochs": 30},
     }
     return compose(read_preset("stamf-lite") | {"network": network, "view": smaller}, changes, "own", "distill")
