@@ -61,9 +61,12 @@ class Clip:
             )
 
     def _frames(self) -> Generator[Frame]:
-        if self.ticks and isinstance(self.source, VideoFile):  # An isolated sign uses few of its frames.
-            return self.source.sparse_frames(lambda times: needed(times, self.rate))
-        return self.source.frames()
+        """A file is decoded in a thread of its own, so that the face search does not hold it up."""
+        source = self.source
+        if not isinstance(source, VideoFile):
+            return source.frames()
+        frames = source.sparse_frames(lambda times: needed(times, self.rate)) if self.ticks else source.frames()
+        return read_ahead(frames, depth=8)
 
     def _timed(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         for frame in frames:
