@@ -33,12 +33,13 @@ augment = { mirror = true, color = 0.3 }
 schedule = { epochs = 6, batch = 8, learning_rate = 1e-3, weight_decay = 0.02, decay = "cosine" }
 """
 RECIPES = {
-    f"{name}{suffix}": f'preset = "demo"\nnetwork = {{ streams = {streams}, attention = {attention} }}\n'
+    f"{name}{suffix}": f'preset = "demo"\nnetwork.streams = {streams}\nnetwork.attention = {attention}\n'
     for name, streams in (("both", ["rgb", "pose"]), ("rgb", ["rgb"]), ("keypoints", ["pose"]))
     for suffix, attention in (("-attention", ["late"]), ("", []))
 } | {"cbam": SMALL_CBAM}
-# From random weights, the RGB stream alone is still on CTC's first plateau when the demo's schedule ends.
-RECIPES |= {f"{name}-long": RECIPES[name] + "schedule = { epochs = 16 }\n" for name in ("rgb", "rgb-attention")}
+# From random weights, the tiny RGB network alone does not leave CTC's first plateau.
+FROM_IMAGENET = 'network.backbone = "resnet10"\nstart = "imagenet"\nschedule = { epochs = 5, learning_rate = 1e-3 }\n'
+RECIPES |= {f"{name}-imagenet": RECIPES[name] + FROM_IMAGENET for name in ("rgb", "rgb-attention")}
 
 
 def borrows_pose(name: str) -> bool:
