@@ -68,7 +68,7 @@ def main(data: Path, output: Path, steps: int = 8000, tiny: bool = False) -> Non
     errors, pictures = [], []
     for clip in held:
         pixels, wanted = middle(clip.decode(view), view), targets[clip.key]
-        found, places = (apply(network, pixels, worker.device), wanted[..., :2] * view.resize - view.margin - 0.5)
+        found, places = apply(network, pixels, worker.device), wanted[..., :2] * view.resize - view.margin - 0.5
         shoulders = np.linalg.norm(places[:, skeleton.LEFT_SHOULDER] - places[:, skeleton.RIGHT_SHOULDER], axis=1)
         is_scored = (wanted[..., 2] >= CONFIDENT) & ((places >= 0) & (places < view.crop)).all(axis=2)
         errors.append(np.where(is_scored, np.linalg.norm(found[..., :2] - places, axis=2) / shoulders[:, None], np.nan))

@@ -72,7 +72,7 @@ def _open(job: Job) -> tuple[Chain, Callable[[Path], Sequence[str]], str, str]:
         model = source_model(bundle, job.checkpoint)
         place = "cuda" if hardware.gpu() and torch.cuda.is_available() else "cpu"
         tuned = TunedEngine(model, place, compile=job.compile) if job.kind == "tuned" else None
-        chain, detail = (Chain(spec, tuned or TorchEngine(model.stages, place)), tuned.label if tuned else "fp32")
+        chain, detail = Chain(spec, tuned or TorchEngine(model.stages, place)), tuned.label if tuned else "fp32"
         device = "gpu" if place == "cuda" else "cpu"
     return chain, lambda video: Recognizer(chain).recognize(video).words, detail, device
 

@@ -67,7 +67,8 @@ def write_inputs() -> None:
 
 
 def report(name: str, call: Callable[[], T]) -> T:
-    started, result = time.perf_counter(), call()
+    started = time.perf_counter()
+    result = call()
     print(f"{time.perf_counter() - started:8.3f} s  {name}", flush=True)
     return result
 

@@ -49,7 +49,7 @@ class ClipSample:
         random.Random(0).shuffle(unique)
         first = min(-(-len(unique) // 3), CALIBRATION_CLIPS) if calibrates else 0
         second = first + (min(len(unique) // 10, TUNING_CLIPS) if calibrates else 0)
-        self._calibration, self._tuning, self._held_out = (unique[:first], unique[first:second], unique[second:])
+        self._calibration, self._tuning, self._held_out = unique[:first], unique[first:second], unique[second:]
         if not self._held_out:
             raise UserError(f"{data} has one clip, and INT8 needs some to calibrate on and others to be checked on")
 

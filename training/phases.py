@@ -43,7 +43,7 @@ class Phases:
             else:
                 found = estimate_keypoints(source, clips, PixelStore([], source_view, self._run, 0), self._run)
                 targets = pose_training.targets_from_estimates(found, source_view)
-        pose, schedule = (cast(HrnetPose, self._model.stages["pose"]), self._capped(self._run.recipe.pose_schedule))
+        pose, schedule = cast(HrnetPose, self._model.stages["pose"]), self._capped(self._run.recipe.pose_schedule)
         pose_training.fit_pose(pose, clips, self._pixels, targets, schedule, self._run)
 
     def fit_autoencoder(self) -> None:

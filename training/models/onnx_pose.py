@@ -94,5 +94,5 @@ class WholeBodyDecoder(nn.Module):
         else:  # SimCC classifies x and y apart, in half pixels.
             peak = torch.minimum(chosen[0].amax(2, keepdim=True), chosen[1].amax(2, keepdim=True))
             xy = torch.cat([axis.argmax(2, keepdim=True).float() for axis in chosen], 2)
-            points, scores = (torch.cat([torch.where(peak > 0, xy, -1.0) / SIMCC_SPLIT, peak], 2), torch.cat(chosen, 2))
+            points, scores = torch.cat([torch.where(peak > 0, xy, -1.0) / SIMCC_SPLIT, peak], 2), torch.cat(chosen, 2)
         return (points - self.origin) / self.scale, scores

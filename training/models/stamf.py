@@ -109,7 +109,7 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads, self.head_width = heads, width // heads
-        self.qkv, self.out = (nn.Linear(width, 3 * heads * self.head_width), nn.Linear(heads * self.head_width, width))
+        self.qkv, self.out = nn.Linear(width, 3 * heads * self.head_width), nn.Linear(heads * self.head_width, width)
         self.norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
@@ -126,7 +126,7 @@ class TemporalPooling(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, pool: bool) -> None:
         super().__init__()
-        self.conv, self.norm, self.pool = (nn.Conv1d(inputs, outputs, 5, padding=2), nn.BatchNorm1d(outputs), pool)
+        self.conv, self.norm, self.pool = nn.Conv1d(inputs, outputs, 5, padding=2), nn.BatchNorm1d(outputs), pool
 
     def forward(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if valid is None:
