@@ -24,6 +24,7 @@ class Recognizer:
 
     def __init__(self, chain: Chain, decoding: Decoding | None = None, threads: int | None = None) -> None:
         self.chain, self.decoding, self.threads = chain, decoding or Decoding(), threads or usable_cores()
+        self._being_read: set[int] = set()
 
     @property
     def spec(self) -> Spec:
@@ -50,7 +51,7 @@ class Recognizer:
         Raises:
             UserError: The video cannot be read, or nobody is seen in it.
         """
-        return read_clip(self.chain, self.decoding.within(region), self.open_clip(video, fps), progress=progress)
+        return self._read(self.open_clip(video, fps), self.decoding.within(region), None, progress)
 
     def recognize_many(
         self, videos: Iterable[Video], fps: float | None = None, *, region: Region | None = None
@@ -106,4 +107,13 @@ class Recognizer:
         return Clip.for_model(open_video(video, fps, self.spec.view.fps, self.threads), self.spec)
 
     def recognize_clip(self, clip: Clip, watcher: Watcher | None = None, progress: Progress | None = None) -> Result:
-        return read_clip(self.chain, self.decoding, clip, watcher, progress)
+        return self._read(clip, self.decoding, watcher, progress)
+
+    def _read(self, clip: Clip, decoding: Decoding, watcher: Watcher | None, progress: Progress | None) -> Result:
+        """Once other videos keep the cores busy, more threads would only add the cost of handing frames over."""
+        self._being_read.add(id(clip))
+        try:
+            threaded = len(self._being_read) < self.threads
+            return read_clip(self.chain, decoding, clip, watcher, progress, threaded=threaded)
+        finally:
+            self._being_read.discard(id(clip))

@@ -6,6 +6,7 @@ maps overflow the cache. A core that takes a frame through the whole network mee
 
 import itertools
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,6 +27,7 @@ class ParallelEngine(Engine):
         """`make_runner` takes a stage and a thread count, and returns a function that threads may share."""
         self.name, self._head, self._cores = name, spec.head, cores
         self._pool = ThreadPoolExecutor(cores, "slrdeploy-cpu")
+        self._callers: set[int] = set()
         self._runners = {
             stage.name: make_runner(stage, min(cores, 4) if stage == spec.head else 1) for stage in spec.stages
         }
@@ -35,7 +37,14 @@ class ParallelEngine(Engine):
         return [self] * self._cores
 
     def run(self, stage: Stage, tensors: Mapping[str, Array]) -> Array:
-        runner, inputs = self._runners[stage.name], dict(tensors)
+        self._callers.add(threading.get_ident())
+        try:
+            return self._run(stage, dict(tensors))
+        finally:
+            self._callers.discard(threading.get_ident())
+
+    def _run(self, stage: Stage, inputs: dict[str, Array]) -> Array:
+        runner = self._runners[stage.name]
         count = len(inputs[stage.inputs[0]])
         if stage == self._head or count == 1:
             return runner(inputs)
@@ -44,4 +53,6 @@ class ParallelEngine(Engine):
         parts = min(turns * self._cores, count)  # the same number for every core
         edges = itertools.pairwise(count * part // parts for part in range(parts + 1))
         slices = [{name: rows[start:stop] for name, rows in inputs.items()} for start, stop in edges]
-        return np.concatenate(list(self._pool.map(runner, slices)))
+        # Handing over a patch or two costs more than it gains, unless a core is free.
+        stays_here = stage.picture and len(self._callers) >= self._cores
+        return np.concatenate(list(map(runner, slices) if stays_here else self._pool.map(runner, slices)))

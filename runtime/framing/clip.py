@@ -95,9 +95,10 @@ class Clip:
         pace = Pace.for_duration(spec, source.duration()) if spec.view.frames else Pace.steady(spec)
         return cls(source, spec.view, pace)
 
-    def frames(self) -> Generator[Frame]:
-        """Decoded in a thread of their own, so that the search for the signer does not hold that up."""
-        with closing(read_ahead(self.source.frames(self.pace.needed if self.pace.ticks else None), depth=8)) as frames:
+    def frames(self, *, threaded: bool = True) -> Generator[Frame]:
+        """If `threaded`, they are decoded ahead, so that the search for the signer does not hold that up."""
+        decoded = self.source.frames(self.pace.needed if self.pace.is_sparse else None)
+        with closing(read_ahead(decoded, depth=8) if threaded else decoded) as frames:
             for frame in frames:
                 self.duration = frame.end
                 yield frame

@@ -48,7 +48,8 @@ class Cropper:
         pixels = self._render(item.frame, box, self._size, self._size)
         motion = 0.0
         if self._previous and self._previous.box == box:
-            motion = float(changes(pixels, self._previous.pixels).mean())
+            changed = changes(pixels, self._previous.pixels)
+            motion = np.count_nonzero(changed) / changed.size
         self._previous = Crop(pixels, item.ticks, item.frame.index, box, motion, motion > CUT_SHARE)
         return self._previous
 

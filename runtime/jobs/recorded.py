@@ -16,20 +16,28 @@ Progress = Callable[[float], None]
 
 
 def read_clip(
-    chain: Chain, decoding: Decoding, clip: Clip, watcher: Watcher | None = None, progress: Progress | None = None
+    chain: Chain,
+    decoding: Decoding,
+    clip: Clip,
+    watcher: Watcher | None = None,
+    progress: Progress | None = None,
+    *,
+    threaded: bool = True,
 ) -> Result:
-    """One thread decodes, this one crops, and a third runs the networks."""
-    seconds, worker = clip.source.duration() if progress else 0, ThreadPoolExecutor(1, "slrdeploy-networks")
+    """If `threaded`, one thread decodes, this one crops, and a third runs the networks."""
+    seconds = clip.source.duration() if progress else 0
+    worker = ThreadPoolExecutor(1, "slrdeploy-networks") if threaded else None
     session = Session(chain, decoding, name=clip.source.name, pace=clip.pace, watcher=watcher, worker=worker)
     try:
-        with closing(clip.frames()) as frames:
+        with closing(clip.frames(threaded=threaded)) as frames:
             for frame in frames:
                 session.push_frame(frame)
                 if progress:
                     progress(min(frame.time / seconds, 0.99))
         session.finish()
     finally:
-        worker.shutdown(cancel_futures=True)
+        if worker:
+            worker.shutdown(cancel_futures=True)
     if not session.has_signer:
         raise NoSignerError(clip.source.name)
     if progress:

@@ -37,7 +37,7 @@ def in_flight(work: Callable[[T], R], items: Iterable[T], cores: int) -> Iterato
 
     Outcomes come in the items' order, and items are taken only a little ahead of them.
     """
-    count = min(max(cores // 2, 2), 8, cores)
+    count = min(max(cores // 2, 3), 8) if cores > 1 else 1
     pool = ThreadPoolExecutor(count, "slrdeploy-video")
     running: deque[Future[R | UserError]] = deque()
     try:

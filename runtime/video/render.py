@@ -14,6 +14,8 @@ from slrdeploy.runtime.errors import UserError
 from slrdeploy.runtime.video import colour
 from slrdeploy.runtime.video.frame import Frame
 
+_USUAL_FORMATS = ("yuv420p", "yuvj420p", "nv12")
+
 
 class Box(NamedTuple):
     """A region of the picture as a viewer sees it: upright, with square pixels. It may overhang the edges."""
@@ -109,9 +111,11 @@ class Renderer:
             self._configure(*key)
             self._key = key
         self._graph.vpush(frame.picture)
-        image = self._graph.vpull().to_ndarray()
+        image = self._graph.vpull().to_ndarray()[: self._rows]
         if layout.is_hdr:
             image = colour.to_sdr(image, layout.transfer, layout.primaries)
+        if image.shape[:2] == (height, width) and not layout.rgb:  # RGB may still be the frame's own memory.
+            return np.ascontiguousarray(image, np.uint8)
         canvas = np.zeros((height, width, 3), np.uint8)
         canvas[self._top : self._top + image.shape[0], self._left : self._left + image.shape[1]] = image
         return canvas
@@ -132,9 +136,12 @@ class Renderer:
         steps += [
             ("crop", f"{w}:{h}:{x}:{y}:exact=1"),
             ("scale", f"{out_w}:{out_h}:flags={self._interpolation}"),
-            ("format", rgb),
-            ("buffersink", ""),
         ]
+        if layout.format in _USUAL_FORMATS and not layout.is_hdr and (w, h) != (out_w, out_h) and out_w % 2 == 0:
+            # Scaling and converting at once takes three times as long as one after the other, which needs even sizes.
+            steps += [("format", "yuv422p"), *([("pad", f"iw:{out_h + 1}")] if out_h % 2 else []), ("scale", "")]
+        steps += [("format", rgb), ("buffersink", "")]
+        self._rows = out_h
         self._graph = av.filter.Graph()
         self._graph.threads = 1
         self._graph.link_nodes(*(self._graph.add(name, arguments or None) for name, arguments in steps))

@@ -37,6 +37,11 @@ class Pace:
     def for_duration(cls, spec: Spec, seconds: float) -> "Pace":
         return cls.steady(spec) if seconds > longest_squeezed(spec) else cls.whole(spec.view, seconds)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it passes over so many of a usual video's frames that it pays to find out which."""
+        return self.ticks is not None or self.rate <= 15
+
     def needed(self, times: Sequence[float]) -> set[int]:
         """Which of the frames at these times a `Sampler` takes. It takes the same ones if others are missing."""
         handovers = (self.handover(before - times[0], after - times[0]) for before, after in itertools.pairwise(times))
