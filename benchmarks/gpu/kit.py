@@ -33,7 +33,7 @@ def main(folder: Path, clips: Annotated[list[Path] | None, typer.Argument()] = N
     download = [sys.executable, "-m", "pip", "download", "-q", *target, "-d", str(folder / "wheels")]
     subprocess.run([*download, *WHEELS], check=True)
     subprocess.run([*download, "--no-deps", *WHEELS_ALONE], check=True)
-    for network in mediapipe.networks():
+    for network in mediapipe.networks("lite"):
         (folder / "weights" / network.file).write_bytes(mediapipe.weights(network))
     if not clips and (data := os.environ.get("SLRDEPLOY_TEST_DATA")):
         sets = (sorted(Path(data, name, "video").glob("*.mp4")) for name in ("msl4emergency", "ksl"))

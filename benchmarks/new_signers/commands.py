@@ -36,13 +36,13 @@ def train(start: str | Path, clips: Sequence[Labelled], folder: Path, *, cached:
         return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
 
 
-def bundle(start: str | Path, clips: Sequence[Labelled], folder: Path, checked_on: Path | None = None) -> Path:
-    """Trained on the clips, and exported with them, or with another table if they are too few for the gate."""
+def bundle(start: str | Path, clips: Sequence[Labelled], folder: Path) -> Path:
+    """Trained on the clips, and exported in fp32."""
     if not (folder / "ckpt.pt").exists():
         train(start, clips, folder)
     if not (folder / "exported").exists():
-        options = ["--clips", str(checked_on or folder / "labels.csv"), "-o", str(folder / "exported")]
-        subprocess.run([*SLRDEPLOY, "export", str(folder / "ckpt.pt"), *options], check=True, capture_output=True)
+        command = [*SLRDEPLOY, "export", str(folder / "ckpt.pt"), "-o", str(folder / "exported"), "--target", "cpu"]
+        subprocess.run(command, check=True, capture_output=True)
     return folder / "exported"
 
 

@@ -17,13 +17,17 @@ import typer
 from slrdeploy.benchmarks.new_signers import commands
 from slrdeploy.benchmarks.new_signers.clips import Labelled, made_of, read_table
 from slrdeploy.runtime.pipeline import scoring
-from slrdeploy.runtime.storage import cache_dir
+from slrdeploy.runtime.storage import cache_dir, write_whole
 from slrdeploy.training.importers import mediapipe
 
 LARGE_SITES = 4
 LEFT_OUT = 5
 """One sign in so many is unknown to the model."""
 NEW_SIGN_CLIPS = 3
+NO_SHORTCUT = """preset = "isolated"
+network.pose.hands = "full"
+view = { fps = 25, body_seconds = 0 }
+"""
 Shares = dict[str, tuple[int, int]]
 """What was counted: how many, and out of how many."""
 
@@ -37,6 +41,12 @@ class Fold:
 
     def signs(self) -> Shares:
         model = commands.bundle("isolated", self.training, self.folder / "signs")
+        return {"right": (sum(_are_right(model, self.held, 0)), len(self.held))}
+
+    def no_shortcut(self) -> Shares:
+        recipe = self.folder / "no-shortcut.toml"
+        write_whole(recipe, NO_SHORTCUT)
+        model = commands.bundle(recipe, self.training, self.folder / "no-shortcut")
         return {"right": (sum(_are_right(model, self.held, 0)), len(self.held))}
 
     def unknown(self) -> Shares:
@@ -62,8 +72,8 @@ class Fold:
         counts = Counter(clip.glosses for clip in self.training)
         sign = min(c.glosses for c in self.held if c.glosses not in known and counts[c.glosses] >= NEW_SIGN_CLIPS)
         three = [clip for clip in self.training if clip.glosses == sign][:NEW_SIGN_CLIPS]
-        checkpoint, table = before.with_name("ckpt.pt"), before.with_name("labels.csv")
-        after = commands.bundle(checkpoint, three, self.folder / "new-sign", table)
+        checkpoint = before.with_name("ckpt.pt")
+        after = commands.bundle(checkpoint, three, self.folder / "new-sign")
         old, new = [clip for clip in self.held if clip.glosses in known], [c for c in self.held if c.glosses == sign]
         return {
             "old signs right before": (sum(_are_right(before, old, 0)), len(old)),
@@ -94,7 +104,7 @@ def _are_right(model: Path, clips: Sequence[Labelled], threshold: float | None =
 
 
 def _training_costs(clips: Sequence[Labelled], folder: Path) -> Iterator[str]:
-    for network in mediapipe.networks():  # The download is not timed.
+    for network in mediapipe.networks("lite"):  # The download is not timed.
         mediapipe.weights(network)
     os.environ.setdefault(mediapipe.FOLDER_VARIABLE, str(cache_dir("weights")))
     for count in (50, len(clips)):
@@ -108,7 +118,7 @@ def _line(name: str, shares: Shares) -> str:
 
 
 def main(
-    part: Literal["signs", "unknown", "sentences", "new-sign", "time"],
+    part: Literal["signs", "no-shortcut", "unknown", "sentences", "new-sign", "time"],
     labels: Path,
     folder: Path,
     site: Annotated[list[str] | None, typer.Option()] = None,
@@ -121,8 +131,7 @@ def main(
     for name in site or [name for name, _ in Counter(clip.site for clip in clips).most_common(LARGE_SITES)]:
         training, held = ([clip for clip in clips if (clip.site == name) == is_held] for is_held in (False, True))
         fold = Fold(training, held, folder / name, holistic)
-        parts = {"signs": fold.signs, "unknown": fold.unknown, "sentences": fold.sentences, "new-sign": fold.new_sign}
-        shares = parts[part]()
+        shares: Shares = getattr(fold, part.replace("-", "_"))()
         print(_line(name, shares), flush=True)
         for what, (count, whole) in shares.items():
             so_far = total.get(what, (0, 0))

@@ -67,6 +67,8 @@ class View(Record):
     fps: float = Field(default=25, ge=1, le=120)
     frames: int | None = Field(default=None, ge=1, le=512)
     """If set, a clip is this many evenly spaced frames, whatever `fps` says."""
+    body_seconds: float = Field(default=0.12, ge=0, le=10)
+    """The tracker finds the body at least this often. In between it follows the hands, and finds it only for them."""
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
     """Of RGB in 0 to 1. The `frames` graph applies them itself."""

@@ -1,44 +1,71 @@
-"""Following both hands. One that has hardly moved is looked for where it was, which is cheaper and more exact."""
+"""Following both hands from frame to frame, which is cheaper and more exact than finding each by the body."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from slrdeploy.runtime.model.spec import CONFIDENT
 from slrdeploy.runtime.tracking.networks import SURE, Body, Hand, Networks, box_hands, find_hands
 from slrdeploy.runtime.tracking.patches import Canvas, Patch
+from slrdeploy.runtime.tracking.thumbnail import CHANGED_CELLS, Thumbnail
 
 SIDES = (0, 1)
 PALM_AND_LOWER_JOINTS = [0, 1, 2, 3, 5, 6, 9, 10, 13, 14, 17, 18]
 GLIMPSED = 0.03
 """The presence from which a new hand is worth a second look, in a patch that fits it better."""
+MISFIT = 0.3
+"""In patch sides. A hand that is nearer to where it was looked for gains nothing from a second look."""
 # In shoulder widths:
-STEADY = 0.12
-"""A hand that moves further between two frames has left the middle of its patch."""
+HAND_SIZE = 0.4
+REACH = 0.5
+"""How far a hand is followed between two frames."""
 FIRST_SIDE = 0.8
 WIDE_SIDE = 1.1
 """Of the patches in which a hand is first looked for. The body's points often make a hand too small."""
 ASTRAY = 0.3
 """A hand this far from the body's wrist is the other hand, or no hand."""
+SAME = 0.08
+"""Two hands whose points are this close are one hand, which both patches have followed."""
+
+
+class Depths(NamedTuple):
+    """How far down the video hands are worth the work, in its pixels."""
+
+    tracked: float
+    sought: float
+    """Above this, a hand that is not where the body has it is looked for once more."""
+
+
+class _Seen(NamedTuple):
+    hand: Hand
+    thumbnail: Thumbnail
+    """Of the frame in which the network saw it."""
 
 
 class HandFollower:
     def __init__(self, networks: Networks) -> None:
         self._networks = networks
-        self._last: dict[int, Hand] = {}
+        self._last: dict[int, _Seen] = {}
 
-    def follow(self, canvas: Canvas, shoulder_width: float) -> dict[int, Hand]:
-        """By side, those of the last frame's hands that are still where they were."""
-        found = _sure(self._look(canvas, {side: next_patch(hand) for side, hand in self._last.items()}))
-        return {
-            side: hand
-            for side, hand in found.items()
-            if abs(hand.places[0] - self._last[side].places[0]) < STEADY * shoulder_width
-        }
+    def follow(self, canvas: Canvas, body: Body, depths: Depths) -> tuple[dict[int, Hand], bool]:
+        """By side, the last frame's hands where they are now; and whether that went wrong, so that a body is needed."""
+        now, size, still, patches = canvas.thumbnail, HAND_SIZE * body.shoulder_width, {}, {}
+        for side, (hand, before) in self._last.items():
+            if now.change_around(before, hand.middle, 0.7 * size) < CHANGED_CELLS:
+                still[side] = hand
+                continue
+            shift, patch = now.shift(before, hand.middle, size, REACH * body.shoulder_width), next_patch(hand)
+            if (hand.middle + shift).imag < depths.tracked:
+                patches[side] = Patch(patch.centre + shift, patch.across)
+        found = self._find(canvas, patches, least=CONFIDENT)
+        hands = still | found
+        are_one = len(hands) == 2 and np.abs(hands[0].places - hands[1].places).mean() < SAME * body.shoulder_width
+        return hands, len(found) < len(patches) or bool(found and are_one)
 
-    def has_lost_one(self, followed: dict[int, Hand]) -> bool:
-        return len(followed) < len(self._last)
-
-    def complete(self, canvas: Canvas, followed: dict[int, Hand], body: Body, sides: Sequence[int]) -> dict[int, Hand]:
-        """Of `sides`, the followed hands that a body in this same frame agrees with, and the others found anew."""
+    def complete(self, canvas: Canvas, followed: dict[int, Hand], body: Body, depths: Depths) -> dict[int, Hand]:
+        """The followed hands that a body in this same frame agrees with, and its other raised hands found anew."""
+        sides = _above(body, SIDES, depths.tracked, visibility=0.1)
         kept = {
             side: hand
             for side, hand in followed.items()
@@ -46,21 +73,37 @@ class HandFollower:
         }
         kept |= self._find(canvas, {side: first_patch(body, side) for side in sides if side not in kept})
         # The body's points can be far off, as in front of the face. The box network then often finds the hand.
-        missing = [side for side in sides if side not in kept and body.visibility[15 + side] > SURE]
+        missing = _above(body, [side for side in sides if side not in kept], depths.sought, visibility=SURE)
         boxes = box_hands(self._networks, canvas, [wide_patch(body, side) for side in missing])
         return kept | self._find(canvas, dict(zip(missing, boxes, strict=True)))
 
-    def remember(self, hands: dict[int, Hand]) -> None:
-        self._last = hands
+    def remember(self, hands: dict[int, Hand], now: Thumbnail) -> None:
+        """A still hand keeps its old thumbnail, so that a slow drift adds up."""
+        still = {side: seen for side, seen in self._last.items() if hands.get(side) is seen.hand}
+        self._last = {side: still.get(side) or _Seen(hand, now) for side, hand in hands.items()}
 
-    def _find(self, canvas: Canvas, patches: dict[int, Patch]) -> dict[int, Hand]:
-        """A second look, in a patch that fits the hand, is more exact."""
+    def _find(self, canvas: Canvas, patches: dict[int, Patch], least: float = GLIMPSED) -> dict[int, Hand]:
+        """A hand with the `least` presence gets a second look if it was unclear, or did not fit its patch."""
         rough = self._look(canvas, patches)
-        return _sure(rough) | _sure(self._look(canvas, {side: next_patch(hand) for side, hand in rough.items()}))
+        fitted = {side: next_patch(hand) for side, hand in rough.items() if hand.presence >= least}
+        again = {
+            side: patch
+            for side, patch in fitted.items()
+            if rough[side].presence < SURE or _misfits(patches[side], patch)
+        }
+        return _sure(rough) | _sure(self._look(canvas, again))
 
     def _look(self, canvas: Canvas, patches: dict[int, Patch]) -> dict[int, Hand]:
-        hands = find_hands(self._networks, canvas, list(patches.values()))
-        return {side: hand for side, hand in zip(patches, hands, strict=True) if hand.presence >= GLIMPSED}
+        return dict(zip(patches, find_hands(self._networks, canvas, list(patches.values())), strict=True))
+
+
+def _above(body: Body, sides: Sequence[int], depth: float, visibility: float) -> list[int]:
+    return [side for side in sides if body.knuckles(side).imag < depth and body.visibility[15 + side] > visibility]
+
+
+def _misfits(shown: Patch, fitted: Patch) -> bool:
+    """The network minds a shift more than a wrong size or angle."""
+    return abs(shown.centre - fitted.centre) + abs(shown.across - fitted.across) / 4 > MISFIT * fitted.side
 
 
 def _sure(hands: dict[int, Hand]) -> dict[int, Hand]:

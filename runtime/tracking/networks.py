@@ -69,6 +69,10 @@ class Hand:
     """[21, 3], in metres from the hand's middle, along the picture's axes."""
     presence: float
 
+    @property
+    def middle(self) -> complex:
+        return complex(self.places.mean())
+
 
 def detect(networks: Networks, canvas: Canvas, patch: Patch) -> list[Person]:
     """Everyone in a patch, the surest first."""

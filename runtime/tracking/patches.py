@@ -4,12 +4,14 @@ A point or a vector is a complex number, x + iy, in pixels of the upright video.
 by `1j` turns a vector a quarter clockwise.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from slrdeploy.runtime.arrays import Array, Pixels
+from slrdeploy.runtime.tracking.thumbnail import Thumbnail
 from slrdeploy.runtime.video.frame import Frame
 from slrdeploy.runtime.video.render import Box, Renderer
 
@@ -49,18 +51,21 @@ class Patch(NamedTuple):
 class Canvas:
     """Part of a frame, converted to RGB once, from which any number of patches are cut."""
 
-    def __init__(self, frame: Frame, box: Box, scale: float, render: Renderer) -> None:
-        """It has `scale` pixels for each of the video's."""
-        width, height = max(round(box.width * scale), 1), max(round(box.height * scale), 1)
-        self._image = render(frame, box, width, height)
+    def __init__(self, frame: Frame, box: Box, scale: float, render: Renderer, cell: float = 1) -> None:
+        """It has `scale` pixels for each of the video's. A cell of its thumbnail is about `cell` of the video's."""
+        if scale == 1 and box.width > 1 and box.height > 1:  # Even sizes are converted much faster.
+            box = Box(box.left, box.top, box.width // 2 * 2, box.height // 2 * 2)
+        width, height = (2 * max(round(side * scale / 2), 1) for side in (box.width, box.height))
+        self._image, self._cell = render(frame, box, width, height), cell
         self._corner, self._scale = np.array(box[:2]), np.array([width / box.width, height / box.height])
 
-    def coarse(self, cell: float) -> Pixels:
-        """In cells of about so many pixels of the video, whose means are free of a camera's noise."""
-        step = min(max(round(cell * self._scale[0]), 1), *self._image.shape[:2])
+    @cached_property
+    def thumbnail(self) -> Thumbnail:
+        step = min(max(round(self._cell * self._scale[0]), 1), *self._image.shape[:2])
         height, width = (side // step for side in self._image.shape[:2])
         whole_cells = self._image[: height * step, : width * step]
-        return np.asarray(cv2.resize(whole_cells, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+        image = np.asarray(cv2.resize(whole_cells, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+        return Thumbnail(image, complex(*self._corner), step / self._scale[0])
 
     def cut(self, patch: Patch, size: int) -> Pixels:
         """[size, size, 3], black where the patch overhangs."""

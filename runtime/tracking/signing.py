@@ -58,6 +58,12 @@ def is_signing(placed: Array, rate: float) -> Array:
     return signing
 
 
+def has_a_wrist_up(placed: Array) -> Array:
+    """For each frame, by the body's points. They hold where a hand is too blurred to be found."""
+    wrists = placed[:, list(MEDIAPIPE_53.pair("wrist"))]
+    return np.asarray(((wrists[..., 1] < HELD_UP) & (wrists[..., -1] >= CONFIDENT)).any(axis=1))
+
+
 def moves(placed: Array) -> bool:
     """Whether a hand travels or changes its shape. A frame or two that were misread do not count."""
     for hand, is_found in zip(_hands(placed).swapaxes(0, 1), np.isfinite(heights(placed)).T, strict=True):

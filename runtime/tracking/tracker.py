@@ -1,35 +1,39 @@
 """The framer that finds the signer with MediaPipe's detector, and gives each crop its keypoints."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
-from slrdeploy.runtime.arrays import Array, Pixels
+from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.framing.chooser import Follower
 from slrdeploy.runtime.framing.crop import Crop, Cropper
 from slrdeploy.runtime.framing.faces import Face
 from slrdeploy.runtime.model.skeleton import MEDIAPIPE_53, MEDIAPIPE_BODY_INDICES, METRIC, TRACKED_CHANNELS
 from slrdeploy.runtime.model.spec import View
-from slrdeploy.runtime.tracking.hands import SIDES, HandFollower
+from slrdeploy.runtime.tracking.hands import SIDES, Depths, HandFollower
 from slrdeploy.runtime.tracking.networks import DETECTOR, Body, Hand, Networks, Person, detect, find_body
 from slrdeploy.runtime.tracking.patches import Canvas, Patch
+from slrdeploy.runtime.tracking.thumbnail import CHANGED_CELLS, Thumbnail
 from slrdeploy.runtime.video.frame import Frame
 from slrdeploy.runtime.video.render import Box, Renderer, overlap, part_within, whole_picture
 from slrdeploy.runtime.video.sampling import Sampled
 
 SEARCH_SECONDS = 0.19
-BODY_SECONDS = 0.12
-"""The body moves slowly, so it is found only this often, unless a hand needs it."""
+RISE_SECONDS, RISE_CELLS = 0.12, 8
+"""While so much changes where a lowered hand would come up, the body is found this often."""
+# In shoulder widths:
+RISE_REACH = 0.35
 LOWEST_HAND = 1.45
-"""In shoulder widths below the neck: about the hips. A hand further down is at rest, and is not tracked."""
+"""Below the neck: about the hips. A hand further down is at rest, and is not tracked."""
+LOWEST_SOUGHT = 0.8
+"""Below the neck. A hand that is hard to find further down is mostly a blur on its way to a rest."""
+ELBOW_SHARE = 0.3
+"""Of its wrist's movement, by which an elbow moves until the body is found again."""
 CANVAS_SIDE = 1100
 """The body's patch gets at most this many pixels, which leaves a hand's patch about as many as its network takes."""
 CELL = 1 / 100
 """Of the body's patch: about a finger's width."""
-CHANGED_LEVELS, CHANGED_CELLS = 12, 3
-"""A frame that differs less from the last one tracked keeps its keypoints. That saves work, and a still stays still."""
 NO_PIXELS = np.zeros((0, 0, 3), np.uint8)
 
 
@@ -46,10 +50,19 @@ class _Tracking:
     face: Face
     body: Body
     hands: HandFollower
-    next_body: float = 0
-    looked_at: Pixels = field(default_factory=lambda: NO_PIXELS)
-    """The last frame that the networks saw, coarsely."""
+    body_time: float = -np.inf
+    at_body: Thumbnail | None = None
+    """The frame that the body was found in. None until the first frame has been tracked."""
+    looked_at: Thumbnail | None = None
+    """The last frame that was not passed over as unchanged."""
     keypoints: Array | None = None
+
+    def move_with(self, body: Body) -> None:
+        self.body, patch = body, self.patch
+        if abs(body.patch.centre - patch.centre) + abs(body.patch.across - patch.across) > 0.15 * patch.side:
+            self.patch = body.patch
+        if not self.face.is_near(_face_of(body)):
+            self.face = _face_of(body)
 
 
 class BodyTracker(Follower):
@@ -58,7 +71,7 @@ class BodyTracker(Follower):
     ) -> None:
         """Without `pixels`, the crops hold only keypoints. With `lowered`, hands are tracked at rest too."""
         self._view, self._networks, self._region = view, networks, region
-        self._lowest = np.inf if lowered else LOWEST_HAND
+        self._lowered = lowered
         self._crop = Cropper(view) if pixels else None
         self._render = Renderer()
         self._state: _Tracking | None = None
@@ -100,7 +113,6 @@ class BodyTracker(Follower):
             for person in sorted(self._people_in(frame, box), key=self._preference):
                 if state := self._anchored(frame, person.patch):
                     self._expected, self._searches, self._next_search = None, 0, 0
-                    state.next_body = frame.time
                     return state
         return None
 
@@ -131,42 +143,46 @@ class BodyTracker(Follower):
 
     def _canvas(self, frame: Frame, patch: Patch) -> Canvas | None:
         seen = overlap(patch.box, whole_picture(frame))
-        return Canvas(frame, seen, min(CANVAS_SIDE / patch.side, 1), self._render) if seen else None
+        return Canvas(frame, seen, min(CANVAS_SIDE / patch.side, 1), self._render, CELL * patch.side) if seen else None
 
     def _track(self, state: _Tracking, frame: Frame) -> Array | None:
         """The keypoints in pixels of the video, or None if the signer has gone."""
         canvas = self._canvas(frame, state.patch)
         if canvas is None:
             return None
-        coarse = canvas.coarse(CELL * state.patch.side)
-        if state.keypoints is not None and _is_unchanged(state.looked_at, coarse):
+        now, age, picture = canvas.thumbnail, frame.time - state.body_time, whole_picture(frame)
+        if state.keypoints is not None and state.looked_at and now.change(state.looked_at) < CHANGED_CELLS:
             return state.keypoints.copy()
-        hands = state.hands.follow(canvas, state.body.shoulder_width)
-        if frame.time >= state.next_body or state.hands.has_lost_one(hands):
-            body = find_body(self._networks, canvas, state.patch)
+        hands, is_lost = state.hands.follow(canvas, state.body, self._depths(state.body, picture))
+        may_rise = age >= RISE_SECONDS and any(_stirs(state, side, now, picture) for side in SIDES if side not in hands)
+        if age >= self._view.body_seconds or is_lost or may_rise:
+            body = find_body(self._networks, canvas, state.patch) if state.at_body else state.body
             if body is None:
                 return None
-            state.body, state.next_body = body, frame.time + BODY_SECONDS
-            hands = state.hands.complete(canvas, hands, body, self._raised(body, whole_picture(frame)))
-            if abs(body.patch.centre - state.patch.centre) + abs(body.patch.across - state.patch.across) > (
-                0.15 * state.patch.side
-            ):
-                state.patch = body.patch
-            if not state.face.is_near(_face_of(body)):
-                state.face = _face_of(body)
-        state.hands.remember(hands)
-        state.looked_at, state.keypoints = coarse, _keypoints(state.body, hands)
+            hands = state.hands.complete(canvas, hands, body, self._depths(body, picture))
+            state.body_time, state.at_body = frame.time, now
+            state.move_with(body)
+        state.hands.remember(hands, now)
+        state.looked_at, state.keypoints = now, _keypoints(state.body, hands)
         return state.keypoints.copy()
 
-    def _raised(self, body: Body, picture: Box) -> list[int]:
-        lowest = min(body.neck.imag + self._lowest * body.shoulder_width, picture.height + 0.1 * body.shoulder_width)
-        return [side for side in SIDES if body.knuckles(side).imag < lowest and body.visibility[15 + side] > 0.1]
+    def _depths(self, body: Body, picture: Box) -> Depths:
+        """Unless lowered hands count too, they end short of the picture's edge, where little of a hand is seen."""
+        neck, width = body.neck.imag, body.shoulder_width
+        if self._lowered:
+            return Depths(picture.height + 0.1 * width, picture.height + 0.1 * width)
+        return Depths(
+            min(neck + LOWEST_HAND * width, picture.height - 0.05 * width),
+            min(neck + LOWEST_SOUGHT * width, picture.height - 0.3 * width),
+        )
 
 
-def _is_unchanged(before: Pixels, after: Pixels) -> bool:
-    if before.shape != after.shape:
-        return False
-    return bool((cv2.absdiff(before, after) > CHANGED_LEVELS).sum() < 3 * CHANGED_CELLS)
+def _stirs(state: _Tracking, side: int, now: Thumbnail, picture: Box) -> bool:
+    """Whether the picture has changed where the body had a hand, or where one that was below would come up."""
+    body, reach = state.body, RISE_REACH * state.body.shoulder_width
+    bottom = min(body.neck.imag + LOWEST_HAND * body.shoulder_width, picture.height)
+    place = complex(body.wrist(side).real, min(body.wrist(side).imag, bottom - reach / 2))
+    return state.at_body is None or now.change_around(state.at_body, place, reach) > RISE_CELLS
 
 
 def _face_of(body: Body) -> Face:
@@ -186,7 +202,7 @@ def _tiles(box: Box, share: float) -> list[Box]:
 
 
 def _keypoints(body: Body, hands: dict[int, Hand]) -> Array:
-    """A hand that was not found lies at the body's wrist."""
+    """The body may be from an earlier frame, so its arms go with the hands. A hand not found lies at its wrist."""
     points = np.zeros((len(MEDIAPIPE_53.names), TRACKED_CHANNELS), np.float32)
 
     def fill(rows: slice, places: Array | complex, depths: Array | float, confidence: Array | float) -> None:
@@ -194,9 +210,15 @@ def _keypoints(body: Body, hands: dict[int, Hand]) -> Array:
         points[rows, 2], points[rows, -1] = depths, confidence
 
     chosen = list(MEDIAPIPE_BODY_INDICES)
-    fill(slice(len(chosen)), body.places[chosen], 0, body.visibility[chosen])
+    places = body.places.copy()
+    for side, hand in hands.items():
+        moved = hand.places[0] - places[15 + side]
+        places[15 + side] += moved
+        places[13 + side] += ELBOW_SHARE * moved
+    fill(slice(len(chosen)), places[chosen], 0, body.visibility[chosen])
     for side, rows in enumerate(MEDIAPIPE_53.hands):
-        if hand := hands.get(side):
+        if side in hands:
+            hand = hands[side]
             fill(rows, hand.places, hand.depths, hand.presence)
             points[rows, METRIC] = hand.shape
         else:

@@ -28,7 +28,7 @@ from slrdeploy.training.importers import mediapipe
 
 log = logging.getLogger(__name__)
 
-FRAMING_VERSION = 3
+FRAMING_VERSION = 4
 """Raise it when the framing of the same video changes."""
 MAX_CLIP_SECONDS = 120
 UNFRAMED_ONE_IN = 10
@@ -126,7 +126,7 @@ def prepare(
 def _frame(sample: Sample, spec: Spec, content: str, tracker: _Tracker) -> Prepared:
     view = spec.view
     key = key_of(FRAMING_VERSION, content, sample.span, sample.fps, view.framing, view.resize, view.fps, view.frames)
-    key = key_of(key, view.crop, tracker.hands) if spec.is_tracked else key
+    key = key_of(key, view.crop, view.body_seconds, tracker.hands) if spec.is_tracked else key
     cached = cache_dir("framings") / f"{key}.npz"
     if cached.exists():
         with np.load(cached) as file:

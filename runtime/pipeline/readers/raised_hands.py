@@ -144,7 +144,7 @@ class _Stretches:
         placed = signing.without_gaps(self._held, self._rate)
         is_signing, is_raised = signing.is_signing(placed, self._rate), signing.heights(placed).min(1) < signing.RAISED
         just_signed = np.convolve(is_signing, np.ones(round(HOLD_SECONDS * self._rate) + 1))[: len(placed)] > 0
-        return placed, np.flatnonzero(is_signing | (is_raised & just_signed))
+        return placed, np.flatnonzero(is_signing | (is_raised & just_signed) | signing.has_a_wrist_up(placed))
 
     def _take_final(self) -> list[_Sign] | None:
         """The signs of the first stretch, if it has ended, has grown too long, or is held still in live video."""
