@@ -21,6 +21,8 @@ class ExportOptions:
     tensorrt: bool = False
     held_out: frozenset[str] = frozenset()
     """The ids of those of the clips that training held out."""
+    trained_stride: int = 1
+    """The most that training thinned the RGB network's frames by."""
 
     @property
     def chosen_target(self) -> Target:

@@ -42,6 +42,7 @@ def export_checkpoint(
     path: Path, options: ExportOptions, vocabulary: Path | None = None, pose: Path | None = None
 ) -> Bundle:
     model = load_any_model(path, vocabulary)
+    options = replace(options, trained_stride=(model.recipe or {}).get("augment", {}).get("frame_stride", 1))
     if pose is None:
         origin, data = Origin(name=path.name, sha256=content_hash(path)), recall_data(path)
         if data and options.clips and options.clips.resolve() == data.path:
@@ -96,9 +97,8 @@ def export_stages(
     allowed = {name: _allowed(graph, lossy.get(name, []), drawn[name], options) for name, graph in exact.items()}
     strides = _strides_to_try(spec, options)
     settings = {target: search.choose(allowed, strides, target, traced, gate)}
-    if sample and gate and options.precision == "auto" and options.is_bounded:
-        # A model is so sure of the clips that it learnt from that on them almost any stride would pass.
-        most = 2 if sample.learnt > len(gate.clips) / 2 else max(search.FEATURE_STRIDES)
+    if gate and options.precision == "auto" and options.is_bounded:
+        most = search.longest_feature_stride([clip.is_learnt for clip in gate.clips], options.trained_stride)
         settings[target] = search.with_fewer_frames(settings[target], gate, most)
     if "cpu" not in settings:  # A bundle always runs on a CPU.
         exactly = {name: [graph] for name, graph in exact.items()}
@@ -118,7 +118,11 @@ def _open_gate(
     except UserError as error:
         raise UnfitClipsError(str(error)) from None
     if spec.seen:
-        log.info("Of the gate's %d clips, training never saw %d", len(gate.clips), len(gate.clips) - sample.learnt)
+        log.info(
+            "Of the gate's %d clips, training never saw %d",
+            len(gate.clips),
+            sum(not clip.is_learnt for clip in gate.clips),
+        )
     return sample, gate
 
 

@@ -114,9 +114,13 @@ def _student_recipe(teacher: Model) -> Recipe:
             network["pose"] | {"size": teacher.stages["pose"].size} if _is_light(teacher) else LIGHT_POSE.model_dump()
         )
     smaller = view.model_dump() | {"crop": crop, "resize": crop + 2 * round(view.margin * crop / view.crop)}
-    # The teacher's features are those of the unmirrored picture.
+    # The teacher's features are those of the unmirrored picture, in every frame.
     changes = {
-        "augment": {"mirror": False, "join": (teacher.recipe or {}).get("augment", {}).get("join", 1)},
+        "augment": {
+            "mirror": False,
+            "frame_stride": 1,
+            "join": (teacher.recipe or {}).get("augment", {}).get("join", 1),
+        },
         "frozen_schedule": {"epochs": 40, "batch": 8},
         "schedule": {"epochs": 30},
     }

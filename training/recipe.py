@@ -51,6 +51,8 @@ class Augmentation(Record):
     """Up to this many clips make one sentence, so that a continuous model cannot learn its sentences by heart."""
     pose_stride: int = Field(default=1, ge=1, le=8)
     """Keypoints are interpolated between key frames up to this far apart, so that an export can do the same."""
+    frame_stride: int = Field(default=1, ge=1, le=8)
+    """The same for the RGB network's features. It then runs only on those frames, which makes an epoch shorter."""
     frozen_views: int = Field(default=1, ge=1, le=32)
     """Crops of each clip whose features `--freeze-backbone` keeps. Every second one is mirrored."""
 

@@ -7,7 +7,7 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -44,6 +44,8 @@ class ReadClip:
     crops: list[Crop]
     pictures: Mapping[Stage, list[Pixels]]
     """What each of the tracker's stages was shown."""
+    is_learnt: bool = False
+    """Whether training saw it."""
 
     @classmethod
     def of(cls, spec: Spec, clip: Clip, networks: Networks) -> "ReadClip":
@@ -88,8 +90,6 @@ class ClipSample:
         second = first + (min(len(unique) // 10, TUNING_CLIPS) if calibrates else 0)
         self._calibration, self._tuning, self._held_out = unique[:first], unique[first:second], unique[second:]
         self._held_out.sort(key=self._is_unseen, reverse=True)
-        self.learnt = 0
-        """How many of the clips that have been given to the gate the model learnt from."""
         if not self._held_out:
             raise UserError(f"{data} has one clip, and INT8 needs some to calibrate on and others to be checked on")
 
@@ -109,9 +109,8 @@ class ClipSample:
     def held_out(self) -> Iterator[ReadClip]:
         seen = set(self._spec.seen)
         for sample, clip in self._read(self._held_out):
-            if seen and not self._is_unseen(sample):  # Otherwise there is no need to hash the video.
-                self.learnt += sample.mark(identity(sample.video)) in seen
-            yield clip
+            may_be_learnt = bool(seen) and not self._is_unseen(sample)  # Otherwise there is no need to hash the video.
+            yield replace(clip, is_learnt=may_be_learnt and sample.mark(identity(sample.video)) in seen)
 
     def _is_unseen(self, sample: Sample) -> bool:
         return sample.split == "dev" or sample.id in self._unseen_ids

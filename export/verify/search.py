@@ -73,6 +73,14 @@ def choose(
     )
 
 
+def longest_feature_stride(are_learnt: Sequence[bool], trained_stride: int) -> int:
+    """A model is so sure of the clips that it learnt from that on them almost any stride would pass.
+
+    A gate of mostly such clips therefore goes no further than training did, or than 2.
+    """
+    return max(trained_stride, 2) if sum(are_learnt) > len(are_learnt) / 2 else max(FEATURE_STRIDES)
+
+
 def with_fewer_frames(setting: Setting, gate: Gate, most: int) -> Setting:
     """The same graphs, with each network that turns crops into features on as few frames as the gate allows."""
     for stage in (graph.stage for graph in setting.graphs.values()):

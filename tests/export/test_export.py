@@ -14,9 +14,12 @@ from torch import nn
 import slrdeploy
 from slrdeploy import Spec, Stage, UserError, View
 from slrdeploy.export.int8 import equalising
-from slrdeploy.export.verify import candidates
+from slrdeploy.export.verify import candidates, search
+from slrdeploy.export.verify.clip_sample import ClipSample
 from slrdeploy.export.verify.reference import Reference
 from slrdeploy.runtime.model.bundle import Bundle
+from slrdeploy.runtime.video.identity import identity
+from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.data.remembered import remember_data
 from slrdeploy.training.drawn.clips import write_dataset
 from slrdeploy.training.torch_engine import TorchEngine
@@ -221,3 +224,20 @@ def test_a_swapped_pose_network_goes_through_the_gate(demo, clips, cli, tmp_path
     arguments = "export", demo / "ckpt.pt", "-o", tmp_path / "out", "--clips", clips, "--precision", "fp32", "--pose"
     assert "gate refuses" in cli(*arguments, tmp_path / "other.pt")[2]
     assert cli(*arguments, demo / "ckpt.pt")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("are_learnt", "trained_stride", "most"),
+    [([True, True, False], 1, 2), ([True, True, False], 3, 3), ([True, False], 1, 4)],
+)
+def test_clips_that_training_saw_vouch_for_no_longer_stride_than_it_used(are_learnt, trained_stride, most):
+    assert search.longest_feature_stride(are_learnt, trained_stride) == most
+
+
+def test_the_gate_takes_held_out_clips_first_and_knows_which_were_learnt(sentences):
+    held, unlisted, *learnt = load_dataset(sentences, "continuous").split("train")
+    spec = SPEC.model_copy(update={"seen": tuple(sample.mark(identity(sample.video)) for sample in learnt)})
+    clips = list(ClipSample(sentences, spec, None, calibrates=False, held_out={held.id}).held_out())
+    videos = [Path(clip.clip.source.name) for clip in clips]
+    assert {video for video, clip in zip(videos, clips, strict=True) if clip.is_learnt} == {s.video for s in learnt}
+    assert videos.index(held.video) < min(videos.index(sample.video) for sample in (unlisted, *learnt))

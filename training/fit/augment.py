@@ -26,11 +26,28 @@ def mirror_keypoints(keypoints: Array, side: int, skeleton: Skeleton = STAMF_27)
     return mirrored
 
 
+def key_frames(count: int, most: int, rng: np.random.Generator) -> list[int]:
+    """Some of `count` frames, at a random stride of up to `most`. The first and the last are among them."""
+    stride = int(rng.integers(most)) + 1
+    return sorted({0, *range(rng.integers(stride), count, stride), count - 1})
+
+
 def thin_keypoints(keypoints: Array, most: int, rng: np.random.Generator) -> Array:
-    """As if pose had run only on key frames, at a random stride of up to `most`."""
-    count, stride = len(keypoints), int(rng.integers(most)) + 1
-    keys = sorted({0, *range(rng.integers(stride), count, stride), count - 1})
-    return keypoints if stride == 1 else interpolate_keypoints(keypoints[keys], keys, np.zeros(count))
+    """As if pose had run only on key frames."""
+    count = len(keypoints)
+    keys = key_frames(count, most, rng)
+    return keypoints if len(keys) == count else interpolate_keypoints(keypoints[keys], keys, np.zeros(count))
+
+
+def between_key_frames(features: Tensor, is_key: Tensor) -> Tensor:
+    """Features for all of a batch's frames, from those of its key frames, with which each clip begins and ends."""
+    if len(features) == len(is_key):
+        return features
+    rows = torch.arange(len(is_key), device=is_key.device)
+    keys, before = rows[is_key], is_key.cumsum(0) - 1
+    after = before + ~is_key
+    share = (rows - keys[before]) / (keys[after] - keys[before]).clamp(min=1)
+    return features[before].lerp(features[after], share[:, None].to(features.dtype))
 
 
 def jitter_keypoints(keypoints: Array, deviation: float, rng: np.random.Generator) -> Array:

@@ -31,6 +31,8 @@ from slrdeploy.training.models.resnet import FrameEncoder
 from slrdeploy.training.recipe import Augmentation
 
 TRUNK, TEACHER = "trunk features", "teacher features"
+IS_KEY = "is key frame"
+"""For each frame of a batch, whether its pixels or its trunk features are there."""
 NO_AUGMENTATION = Augmentation(crop=False, mirror=False, time_scale=0, keypoint_noise=0)
 
 
@@ -76,17 +78,19 @@ class ClipExamples:
             "labels": np.array([self._classes.get(gloss, -1) for gloss in glosses], np.int64),
             "label_lengths": np.array([len(glosses)]),
         }
+        keys = augment.key_frames(len(times), changes.frame_stride, rng)
+        example[IS_KEY], shown = np.isin(np.arange(len(times)), keys), times[keys]
         if self.features:
             number = int(rng.integers(self.features.views)) if changes.crop else 0
             mirrored = changes.mirror and number % 2 == 1
-            example[TRUNK] = self.features(clip, number)[times]
+            example[TRUNK] = self.features(clip, number)[shown]
         elif self.pixels:
             frames = self.pixels(clip)
-            frames = (random_crop(frames, view, rng) if changes.crop else centre_crop(frames, view))[times]
+            frames = (random_crop(frames, view, rng) if changes.crop else centre_crop(frames, view))[shown]
             example[PIXELS] = frames  # Mirroring and colour are left to the device, which is faster at them.
-            example["mirrored"] = np.full(len(times), mirrored)
+            example["mirrored"] = np.full(len(shown), mirrored)
             if changes.color:
-                example["color"] = augment.color_change(1, changes.color, rng).repeat(len(times), axis=0)
+                example["color"] = augment.color_change(1, changes.color, rng).repeat(len(shown), axis=0)
         if self.keypoints:
             points = augment.thin_keypoints(self.keypoints[clip.key], changes.pose_stride, rng)[times]
             points = augment.jitter_keypoints(points, changes.keypoint_noise * view.crop, rng)
@@ -171,7 +175,8 @@ class RecognitionTask(nn.Module):
 
         def run(stage: Stage, inputs: Mapping[str, Tensor | None]) -> Tensor:
             if stage == FRAMES:
-                return self.frames.finish(batch[TRUNK].float()) if TRUNK in batch else self._encode(batch)
+                known = self.frames.finish(batch[TRUNK].float()) if TRUNK in batch else self._encode(batch)
+                return augment.between_key_frames(known, batch[IS_KEY])
             output: Tensor = self.stages[stage.name](*inputs.values())
             return output
 
