@@ -5,6 +5,7 @@ In good faith: a peer is handed its crop box for free, gets the better of two ba
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -14,13 +15,12 @@ import onnxruntime
 from slrdeploy.runtime import hardware
 from slrdeploy.runtime.arrays import Array, Pixels
 from slrdeploy.runtime.engines.openvino import import_quietly
-from slrdeploy.runtime.engines.protocol import Engine
+from slrdeploy.runtime.engines.protocol import CHUNK, Engine
 from slrdeploy.runtime.framing.clip import Clip
-from slrdeploy.runtime.framing.crop import centre_crop
 from slrdeploy.runtime.model.bundle import Bundle
 from slrdeploy.runtime.model.spec import PIXELS, Spec, Stage
 from slrdeploy.runtime.pipeline.chain import Chain
-from slrdeploy.runtime.pipeline.features import Features
+from slrdeploy.runtime.pipeline.features import FeatureExtractor, Features, chunked
 from slrdeploy.runtime.pipeline.readers.reader import Decoding
 from slrdeploy.runtime.pipeline.transcriber import reader_for
 from slrdeploy.runtime.video.sampling import Pace
@@ -105,17 +105,22 @@ class StockEngine(Engine):
 
 
 class StockPipeline:
-    def __init__(self, peer: str, bundle: Bundle, spec: Spec, videos: Sequence[Path], threads: int) -> None:
-        self.chain, self._view = Chain(spec, StockEngine(peer, bundle, threads)), spec.view
+    def __init__(
+        self, peer: str, bundle: Bundle, spec: Spec, videos: Sequence[Path], threads: int, strides: Mapping[str, int]
+    ) -> None:
+        """With `strides`, it is also handed our key frames and their interpolation, and so skips what we skip."""
+        self.chain, self._view = Chain(spec, StockEngine(peer, bundle, threads), strides), spec.view
         self._crops = {video: list(Clip.whole(open_video(video, None, 25), spec.view).crops()) for video in videos}
 
     def words(self, video: Path) -> list[str]:
-        pixels = np.stack(list(self._frames(video)))
-        features = Features(self.chain.per_frame({PIXELS: pixels}, self.chain.spec.head.inputs), np.ones(len(pixels)))
+        crops = (
+            replace(crop, pixels=pixels) for crop, pixels in zip(self._crops[video], self._frames(video), strict=True)
+        )
+        features = Features.join(list(map(FeatureExtractor(self.chain), chunked(crops, CHUNK))))
         glosses, _ = reader_for(self.chain, Pace(1), Decoding()).read(features)
         return [gloss.text for gloss in glosses]
 
-    def _frames(self, video: Path) -> Iterator[Array]:
+    def _frames(self, video: Path) -> Iterator[Pixels]:
         capture, position, size = cv2.VideoCapture(str(video)), -1, self._view.resize
         for crop in self._crops[video]:
             while position < crop.source_index:
@@ -131,6 +136,5 @@ class StockPipeline:
                 max(left + width - image.shape[1], 0),
             )
             square = cv2.resize(cv2.copyMakeBorder(part, *borders, cv2.BORDER_CONSTANT), (size, size))
-            rgb = np.asarray(cv2.cvtColor(square, cv2.COLOR_BGR2RGB), np.uint8)
-            yield from [centre_crop(rgb, self._view)] * len(crop.ticks)
+            yield np.asarray(cv2.cvtColor(square, cv2.COLOR_BGR2RGB), np.uint8)
         capture.release()

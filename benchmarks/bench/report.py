@@ -91,7 +91,10 @@ def plot(figures: dict[str, Any], path: Path) -> None:
     rows = figures["rows"]
     figure = Figure((10, 1.6 + 0.5 * len(rows)), layout="constrained")
     speed, drift = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
-    colors = [{"backend": "#1f6fb2", "peer": "#d08a2c"}.get(row["kind"], "#8a8a8a") for row in rows]
+    colors = [
+        {"backend": "#1f6fb2", "peer": "#d08a2c", "skipping-peer": "#e6c08c"}.get(row["kind"], "#8a8a8a")
+        for row in rows
+    ]
     for axes, key, title, form in (
         (speed, "fps", "Frames a second", "{:.1f}"),
         (drift, "drift", "Drift from PyTorch", "{:.3f}"),

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from slrdeploy.export.loading import BACKENDS, source_model
 from slrdeploy.runtime import hardware
 from slrdeploy.runtime.engines.backends import open_chain
 from slrdeploy.runtime.errors import UserError
 from slrdeploy.runtime.hardware import Resources
 from slrdeploy.runtime.jobs.threads import in_flight
-from slrdeploy.runtime.model.bundle import Bundle, Target
+from slrdeploy.runtime.model.bundle import Bundle, Target, stride_labels
 from slrdeploy.runtime.model.spec import Record, Spec
 from slrdeploy.runtime.pipeline.chain import Chain
 from slrdeploy.runtime.recognizer import Recognizer
@@ -29,7 +31,7 @@ VIDEOS_IN_FLIGHT = 48
 
 
 class Job(Record):
-    kind: Literal["eager", "tuned", "backend", "peer"]
+    kind: Literal["eager", "tuned", "backend", "peer", "skipping-peer"]
     name: str
     bundle: Path
     checkpoint: Path | None = None
@@ -38,6 +40,8 @@ class Job(Record):
     resources: Resources
     target: Target | None = None
     """Of a back end."""
+    strides: dict[str, int] = Field(default_factory=dict)
+    """Of a peer that skips the frames that we skip."""
     compile: bool = False
     launched: float = 0
 
@@ -67,11 +71,11 @@ class Pipeline:
 def open_pipeline(job: Job) -> Pipeline:
     bundle, resources = Bundle(job.bundle), job.resources
     spec = bundle.spec.model_copy(update={"view": known_crop(bundle.spec.view)}) if job.is_drawn else bundle.spec
-    if job.kind == "peer":
+    if job.kind in ("peer", "skipping-peer"):
         from slrdeploy.benchmarks.bench.peers import StockPipeline
 
-        stock = StockPipeline(job.name, bundle, spec, job.videos, resources.threads)
-        return Pipeline(stock.chain, stock.words, "with OpenCV", "cpu")
+        stock = StockPipeline(job.name, bundle, spec, job.videos, resources.threads, job.strides)
+        return Pipeline(stock.chain, stock.words, ", ".join(["with OpenCV", *stride_labels(job.strides)]), "cpu")
     chain, detail, device = (_open_backend if job.kind == "backend" else _open_torch)(job, bundle, spec)
     recognizer = Recognizer(chain, threads=resources.threads)
     return Pipeline(chain, lambda video: recognizer.recognize(video).words, detail, device)

@@ -62,6 +62,8 @@ def run(
             jobs += bench.peer_jobs(checkpoint)
         for job in jobs + bench.backend_jobs(others):
             bench.time(job, f" ({job.bundle.name})" if job.bundle in others else "")
+        for job in bench.skipping_jobs(jobs):
+            bench.time(job, ", same frames")
     figures = bench.figures()
     if not any(row["kind"] == "backend" for row in figures["rows"]):
         raise UserError("no back end ran. " + " ".join(bench.notes))
@@ -112,6 +114,16 @@ class Bench:
             self.notes.append(f"No peers: {error}.")
             return []
         return [self._job("peer", peer, bundle=plain) for peer in stock.PEERS]
+
+    def skipping_jobs(self, timed: Sequence[Job]) -> list[Job]:
+        """The fastest stock pipeline again, on our key frames. No row's speed is a multiple of this one's."""
+        speeds = {row["name"]: row["fps"] for row in self._rows}
+        peers = [job for job in timed if job.name in stock.PEERS and NAMES[job.name] in speeds]
+        strides = {name: stride for name, stride in self._bundle.variant("cpu").strides.items() if stride > 1}
+        if not peers or not strides:
+            return []
+        fastest = max(peers, key=lambda job: speeds[NAMES[job.name]])
+        return [fastest.model_copy(update={"kind": "skipping-peer", "strides": strides})]
 
     def backend_jobs(self, others: Sequence[Path] = ()) -> list[Job]:
         jobs, resources = [], self._resources

@@ -2,20 +2,23 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 import torch
 from rich.console import Console
-from support import per_frame, small_model
+from support import SENTENCE, per_frame, small_model
 
 from slrdeploy import Gloss
 from slrdeploy.benchmarks.bench import report
 from slrdeploy.benchmarks.bench import rows as bench_rows
 from slrdeploy.benchmarks.bench.live_delay import delays
+from slrdeploy.benchmarks.bench.peers import StockPipeline
 from slrdeploy.benchmarks.bench.row import Timing
 from slrdeploy.benchmarks.bench.tuned_torch import TunedEngine
 from slrdeploy.benchmarks.gpu import run as gpu_run
 from slrdeploy.runtime.hardware import Resources
+from slrdeploy.runtime.model.bundle import Bundle
 from slrdeploy.runtime.pipeline.chain import Chain
 from slrdeploy.training.drawn.clips import model_frames
 from slrdeploy.training.torch_engine import TorchEngine
@@ -35,6 +38,20 @@ def test_every_row_with_peers_json_and_plot(isolated, cli, tmp_path):
     narrow = Console(width=80, record=True)
     narrow.print(report.tables(json.loads((tmp_path / "b.json").read_text())))
     assert "…" not in narrow.export_text()
+
+
+def test_a_stock_pipeline_can_skip_the_frames_that_we_skip(demo, monkeypatch):
+    bundle, video, shown = Bundle(demo / "exported"), demo / "video.mp4", Counter()
+    for stride in (1, 3):
+        pipeline = StockPipeline("stock-onnx-fp32", bundle, bundle.spec, [video], 1, {"pose": stride})
+
+        def counted(stage, tensors, run=pipeline.chain.engine.run, stride=stride):
+            shown[stride, stage.name] += len(tensors[stage.inputs[0]])
+            return run(stage, tensors)
+
+        monkeypatch.setattr(pipeline.chain.engine, "run", counted)
+        assert " ".join(pipeline.words(video)) == SENTENCE
+    assert shown[3, "frames"] == shown[1, "frames"] == shown[1, "pose"] > 2.5 * shown[3, "pose"]
 
 
 def test_baselines_come_only_from_the_bundles_own_checkpoint(isolated, demo, cli, tmp_path):
