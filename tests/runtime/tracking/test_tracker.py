@@ -1,5 +1,7 @@
 """Finding the signer in real clips, by the tracker and by the face."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from pose_format import Pose
@@ -8,6 +10,7 @@ from support import ffmpeg
 from slrdeploy import View
 from slrdeploy.runtime.framing.clip import Clip, framer_for
 from slrdeploy.runtime.model.skeleton import STAMF_AMONG_MEDIAPIPE
+from slrdeploy.runtime.tracking import signing
 from slrdeploy.runtime.video.render import Box
 from slrdeploy.runtime.video.sources import open_video
 from slrdeploy.training.importers import mediapipe
@@ -71,3 +74,21 @@ def test_the_keypoints_command_agrees_with_holistic(mediapipe_weights, signer, r
     shoulders = np.linalg.norm(wanted[:, 1, :2] - wanted[:, 2, :2], axis=1).mean()
     errors = np.linalg.norm(found - wanted[..., :2], axis=2)[wanted[..., 2] > 0.5] / shoulders
     assert (errors < 0.2).mean() > 0.9
+
+
+def test_finding_the_body_seldom_gives_the_same_hands(mediapipe_weights, signer):
+    networks, calls, hands = mediapipe.on_this_cpu("lite", 1), Counter(), {}
+    for seconds in (0, 0.6):
+        view = View(framing="body", fps=10, body_seconds=seconds)
+
+        def counted(stage, pictures, seconds=seconds):
+            calls[seconds, stage.name] += len(pictures)
+            return networks(stage, pictures)
+
+        crops = Clip.whole(open_video(signer, None, 25), view).crops(framer_for(view, counted, pixels=False))
+        hands[seconds] = signing.on_the_body(np.stack([crop.keypoints for crop in crops]))[:, 11:]
+    always, seldom = (each[..., -1] > 0 for each in hands.values())
+    errors = np.linalg.norm(hands[0][..., :2] - hands[0.6][..., :2], axis=2)[always & seldom]
+    assert calls[0.6, "body"] < 0.6 * calls[0, "body"]
+    assert (always & seldom).sum() > 0.85 * always.sum() > 0
+    assert (errors < 0.1).mean() > 0.9

@@ -10,6 +10,8 @@ import pytest
 from support import ffmpeg, pixels_of
 
 from slrdeploy import UserError
+from slrdeploy.runtime.video.recorded.files import VideoFile
+from slrdeploy.runtime.video.render import Box, Renderer
 
 
 @pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084"])
@@ -49,3 +51,16 @@ def test_a_huge_image_is_refused_before_it_is_decoded(tmp_path, monkeypatch, sid
 def test_each_kind_of_image_passes_that_check(tmp_path, suffix):
     cv2.imwrite(str(tmp_path / f"1.{suffix}"), np.full((40, 40, 3), 90, np.uint8))
     assert pixels_of(tmp_path, framing="center").mean() == pytest.approx(90, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("form", "matrix"), [("yuv420p", "bt709"), ("yuv420p", "smpte170m"), ("yuvj420p", "bt470bg"), ("yuv444p", "bt709")]
+)
+def test_scaled_colours_are_ffmpegs_at_odd_and_even_sizes(tmp_path, form, matrix):
+    source = "-f", "lavfi", "-i", "testsrc2=s=320x240:d=0.04,gblur=sigma=8"
+    video = ffmpeg(*source, "-pix_fmt", form, "-colorspace", matrix, tmp_path / "a.mp4")
+    whole = cv2.imread(str(ffmpeg("-i", video, "-frames:v", 1, tmp_path / "a.png")))[..., ::-1]
+    (frame,) = VideoFile(video).frames()
+    for size in [(128, 96), (128, 97), (127, 96), (130, 95), (400, 301)]:
+        errors = np.abs(Renderer()(frame, Box(0, 0, 320, 240), *size).astype(int) - cv2.resize(whole, size))
+        assert max(errors.mean(), errors[-1].mean(), errors[:, -1].mean()) < 3

@@ -34,9 +34,10 @@ def test_resampling_takes_the_same_frames_when_unneeded_ones_are_missing():
         ("other.mp4", ["-c:v", "mpeg4", "-bf", 2], False),
     ],
 )
-def test_an_isolated_sign_skips_frames_without_changing_its_crops(demo, tmp_path, name, arguments, skips):
+@pytest.mark.parametrize("pace", [{"frames": 12}, {"fps": 10}])
+def test_a_sparse_model_skips_frames_without_changing_its_crops(demo, tmp_path, name, arguments, skips, pace):
     source = VideoFile(ffmpeg("-i", demo / "video.mp4", "-preset", "veryfast", *arguments, tmp_path / name))
-    clip, every = Clip.whole(source, View(framing="center", frames=12)), list(source.frames())
+    clip, every = Clip.whole(source, View(framing="center", **pace)), list(source.frames())
     for ours, (wanted,) in zip(clip.crops(), map(FixedFramer(clip.view).push, resample(every, clip.pace)), strict=True):
         assert (ours.source_index, ours.ticks) == (wanted.source_index, wanted.ticks)
         np.testing.assert_array_equal(ours.pixels, wanted.pixels)
