@@ -23,13 +23,13 @@ class Cost(NamedTuple):
         return f"{self.seconds:.0f} s and {self.megabytes:.0f} MB"
 
 
-def train(start: str | Path, clips: Sequence[Labelled], folder: Path, *, cached: bool = True) -> Cost:
+def train(start: str | Path, clips: Sequence[Labelled], folder: Path, *options: str, cached: bool = True) -> Cost:
     """Writes FOLDER/ckpt.pt. Unless `cached`, the keypoints are found anew."""
     table = write_table(folder / "labels.csv", clips)
     with tempfile.TemporaryDirectory() as cache, (folder / "train.log").open("w") as log:
         environment = os.environ | ({} if cached else {"SLRDEPLOY_CACHE": cache})
         started = time.perf_counter()
-        command = [*SLRDEPLOY, "train", str(start), str(table), "-o", str(folder / "ckpt.pt")]
+        command = [*SLRDEPLOY, "train", str(start), str(table), "-o", str(folder / "ckpt.pt"), *options]
         _, status, usage = os.wait4(subprocess.Popen(command, env=environment, stderr=log).pid, 0)
         if status:
             raise SystemExit(f"Training failed: see {log.name}")

@@ -15,10 +15,14 @@ from typing import Annotated, Literal
 import typer
 
 from slrdeploy.benchmarks.new_signers import commands
-from slrdeploy.benchmarks.new_signers.clips import Labelled, made_of, read_table
+from slrdeploy.benchmarks.new_signers.clips import Labelled, made_of, read_table, write_table
 from slrdeploy.runtime.pipeline import scoring
 from slrdeploy.runtime.storage import cache_dir, write_whole
+from slrdeploy.training.checkpoint import load_model
+from slrdeploy.training.data.layouts import load_dataset
+from slrdeploy.training.data.prepare import prepare
 from slrdeploy.training.importers import mediapipe
+from slrdeploy.training.signs.run import answers_on
 
 LARGE_SITES = 4
 LEFT_OUT = 5
@@ -44,10 +48,15 @@ class Fold:
         return {"right": (sum(_are_right(model, self.held, 0)), len(self.held))}
 
     def no_shortcut(self) -> Shares:
-        recipe = self.folder / "no-shortcut.toml"
-        write_whole(recipe, NO_SHORTCUT)
-        model = commands.bundle(recipe, self.training, self.folder / "no-shortcut")
-        return {"right": (sum(_are_right(model, self.held, 0)), len(self.held))}
+        """Tracking is so slow that the held-out clips are read from training's cache of keypoints, not by `infer`."""
+        folder = self.folder / "no-shortcut"
+        write_whole(folder / "recipe.toml", NO_SHORTCUT)
+        if not (folder / "ckpt.pt").exists():
+            commands.train(folder / "recipe.toml", self.training, folder, "--val", "none")
+        model, table = load_model(folder / "ckpt.pt"), write_table(folder / "held.csv", self.held)
+        clips = prepare(load_dataset(table, "isolated").samples, model.spec, hands="full")
+        answers = answers_on(model.stages["head"], model.spec, clips, [])
+        return {"right": (sum(answer.is_right for answer in answers), len(self.held))}
 
     def unknown(self) -> Shares:
         model, known = self._with_signs_left_out()

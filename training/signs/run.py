@@ -71,7 +71,7 @@ def fit_signs(
     elif validation is None:
         answers = _trials(model, training, run, schedule)
     _fit("recogniser", head, examples, model.spec, schedule, run)
-    answers += _answers(head, model.spec, validation or [], training)
+    answers += answers_on(head, model.spec, validation or [], training)
     if spec.task == "isolated":
         threshold = parent.spec.threshold if parent else _threshold(answers)
         model.spec = model.spec.model_copy(update={"threshold": threshold})
@@ -109,7 +109,7 @@ def _trials(model: Model, clips: Sequence[Prepared], run: Run, schedule: Schedul
             torch.manual_seed(run.recipe.seed + number)
             head = SignHead(settings, spec.classes)
             _fit(f"trial {number}", head, [_example(clip, spec) for clip in rest], spec, shorter, run)
-            answers += _answers(head, spec, held, rest)
+            answers += answers_on(head, spec, held, rest)
     return answers
 
 
@@ -146,7 +146,7 @@ def _fit(phase: str, head: SignHead, examples: Sequence[Example], spec: Spec, sc
         words.set_templates(head.cpu())
 
 
-def _answers(head: SignHead, spec: Spec, held: Sequence[Prepared], learnt: Sequence[Prepared]) -> list[Answer]:
+def answers_on(head: torch.nn.Module, spec: Spec, held: Sequence[Prepared], learnt: Sequence[Prepared]) -> list[Answer]:
     """As `infer --threshold 0` reads them."""
     chain = Chain(spec.model_copy(update={"threshold": USUAL_THRESHOLD}), TorchEngine({spec.head.name: head}))
     reader = reader_for(chain, Pace.steady(spec), replace(Decoding(), threshold=0))
