@@ -24,6 +24,7 @@ from slrdeploy.runtime.model.spec import PIXELS, Stage
 from slrdeploy.runtime.storage import cache_dir, one_at_a_time, remember
 from slrdeploy.runtime.tracking.networks import BODY, DETECTOR, HAND, HAND_BOX, Networks
 from slrdeploy.training.importers import tflite_graph
+from slrdeploy.training.importers.dead_channels import remove_dead_channels
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,8 @@ class Network(NamedTuple):
         return hashlib.sha256(data).hexdigest() == self.sha256
 
     def graph(self) -> ir.Model:
-        return tflite_graph.convert(weights(self), self.outputs, self.black, (PIXELS, self.stage.output), self.columns)
+        names = PIXELS, self.stage.output
+        return remove_dead_channels(tflite_graph.convert(weights(self), self.outputs, self.black, names, self.columns))
 
 
 _BODY_COLUMNS = (*(5 * point + value for point in range(35) for value in (0, 1, 3)), 5 * 39)
