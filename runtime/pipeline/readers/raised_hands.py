@@ -28,8 +28,10 @@ FROZEN_SECONDS = 0.7
 BRIEF_SECONDS = 0.3
 CUT_SECONDS = 0.4
 """Cuts are tried this far apart, and wherever the hands go down."""
-CUT_COST = 1.2
+CUT_COST = 2.5
 """What a cut between raised hands must gain, in log-probability for each second."""
+STILL_COST = 1.0
+"""For each second of a piece in which the hands do not move. If that were free, a sign's hold would be cut off."""
 LENGTH_SPREAD = 0.35
 """Of the logarithm of a sign's length."""
 
@@ -220,7 +222,7 @@ class _Stretches:
         """High for a piece that the head is unsure of, or that is much longer or shorter than the signs it knows."""
         sign = self._name(placed, start, stop)
         if sign is None:
-            return 0
+            return STILL_COST * (stop - start) / self._rate
         seconds = sign.gloss.end - sign.gloss.start
         oddness = math.log(seconds / self._reader.spec.typical_seconds) / LENGTH_SPREAD
         return oddness**2 / 2 - seconds * math.log(max(sign.gloss.confidence, 1e-3))
