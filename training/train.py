@@ -30,6 +30,7 @@ from slrdeploy.training.models.sign_network import SignNetwork
 from slrdeploy.training.models.tracker import TrackerSettings
 from slrdeploy.training.recipe import Recipe, compose, merge, read_preset
 from slrdeploy.training.signs.run import fit_signs
+from slrdeploy.training.signs.takes import in_every_phase
 from slrdeploy.training.toml_files import read_toml
 from slrdeploy.training.verdict import verdict
 
@@ -74,9 +75,9 @@ def train(start: str, data: Path, options: TrainOptions) -> None:
             recipe, pose, teacher = with_pose_source(recipe, dataset, options.pose, parent)
             tolerated = 0 if dataset.layout == "own" else max(len(training) // 100, 1)
             tracker = recipe.network.tracker or TrackerSettings()
-            clips = prepare(
-                [*training, *validation], describe_model(recipe, ["?"]), hands=tracker.hands, tolerated=tolerated
-            )
+            seen_as = describe_model(recipe, ["?"])
+            seen_as = in_every_phase(seen_as) if on_keypoints else seen_as
+            clips = prepare([*training, *validation], seen_as, hands=tracker.hands, tolerated=tolerated)
             held = set(validation)
             learnt, held_out = (
                 [clip for clip in clips if (clip.sample in held) == is_held] for is_held in (False, True)

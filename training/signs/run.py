@@ -25,7 +25,8 @@ from slrdeploy.training.fit.loop import Run, fit
 from slrdeploy.training.models.sign_network import SignHead, SignNetwork
 from slrdeploy.training.recipe import Schedule
 from slrdeploy.training.signs.sentences import SentenceLoss, Sentences
-from slrdeploy.training.signs.words import WordLoss, Words
+from slrdeploy.training.signs.takes import in_phase, phase_count
+from slrdeploy.training.signs.words import Takes, WordLoss, Words
 from slrdeploy.training.torch_engine import TorchEngine
 from slrdeploy.training.verdict import Answer
 
@@ -57,11 +58,8 @@ def fit_signs(
 ) -> list[Answer]:
     """Returns what was read in clips that were held out. With no `validation`, folds of the training clips are."""
     spec, schedule = model.spec, run.recipe.schedule.lasting(epochs or run.recipe.schedule.epochs)
-    examples = [
-        *(parent.examples if parent and run.recipe.rehearse else ()),
-        *(_example(clip, spec) for clip in training),
-    ]
-    model.spec, model.examples = _with_lengths(spec, examples), to_keep(examples)
+    takes = _takes(training, spec, parent.examples if parent and run.recipe.rehearse else ())
+    model.spec, model.examples = _with_lengths(spec, takes[0]), to_keep(takes[0])
     head, answers = cast(SignHead, model.stages["head"]), []
     if parent and parent.spec.sign_cost != model.spec.sign_cost:
         log.info("The data has sentences, so the model learns anew how to tell where signs are")
@@ -70,12 +68,18 @@ def fit_signs(
         schedule = schedule.model_copy(update=gentler)
     elif validation is None:
         answers = _trials(model, training, run, schedule)
-    _fit("recogniser", head, examples, model.spec, schedule, run)
+    _fit("recogniser", head, takes, model.spec, schedule, run)
     answers += answers_on(head, model.spec, validation or [], training)
     if spec.task == "isolated":
         threshold = parent.spec.threshold if parent else _threshold(answers)
         model.spec = model.spec.model_copy(update={"threshold": threshold})
     return answers
+
+
+def _takes(clips: Sequence[Prepared], spec: Spec, rehearsed: Sequence[Example] = ()) -> list[list[Example]]:
+    """All the examples, once for each phase."""
+    phases = range(phase_count(spec))
+    return [[*rehearsed, *(_example(in_phase(clip, spec, phase), spec) for clip in clips)] for phase in phases]
 
 
 def _example(clip: Prepared, spec: Spec) -> Example:
@@ -108,7 +112,7 @@ def _trials(model: Model, clips: Sequence[Prepared], run: Run, schedule: Schedul
         if len(answers) < ENOUGH_ANSWERS:
             torch.manual_seed(run.recipe.seed + number)
             head = SignHead(settings, spec.classes)
-            _fit(f"trial {number}", head, [_example(clip, spec) for clip in rest], spec, shorter, run)
+            _fit(f"trial {number}", head, _takes(rest, spec), spec, shorter, run)
             answers += answers_on(head, spec, held, rest)
     return answers
 
@@ -136,12 +140,12 @@ def _folds(clips: Sequence[Prepared], task: str) -> list[tuple[list[Prepared], l
     return []
 
 
-def _fit(phase: str, head: SignHead, examples: Sequence[Example], spec: Spec, schedule: Schedule, run: Run) -> None:
+def _fit(phase: str, head: SignHead, takes: Takes, spec: Spec, schedule: Schedule, run: Run) -> None:
     if spec.has_blank:
-        fit(phase, SentenceLoss(head, spec), Sentences(examples, spec), schedule, run)
+        fit(phase, SentenceLoss(head, spec), Sentences(takes, spec), schedule, run)
         head.cpu()
     else:
-        words = Words(examples, spec)
+        words = Words(takes, spec)
         fit(phase, WordLoss(head, spec), words, schedule, run)
         words.set_templates(head.cpu())
 
@@ -151,7 +155,7 @@ def answers_on(head: torch.nn.Module, spec: Spec, held: Sequence[Prepared], lear
     chain = Chain(spec.model_copy(update={"threshold": USUAL_THRESHOLD}), TorchEngine({spec.head.name: head}))
     reader = reader_for(chain, Pace.steady(spec), replace(Decoding(), threshold=0))
     signers, answers = {clip.sample.signer for clip in learnt}, []
-    for clip in held:
+    for clip in (in_phase(each, spec) for each in held):
         assert clip.keypoints is not None
         glosses, _ = reader.read(Features({KEYPOINTS: clip.keypoints}, np.zeros(len(clip))))
         confidence = min((gloss.confidence for gloss in glosses), default=0)

@@ -12,11 +12,10 @@ from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.model.spec import KEYPOINTS, Spec
 from slrdeploy.runtime.tracking import signing
 from slrdeploy.training.data.prepare import steps_needed
-from slrdeploy.training.examples import Example
 from slrdeploy.training.fit.loop import Batch
 from slrdeploy.training.models.sign_network import SignHead
 from slrdeploy.training.signs import variation
-from slrdeploy.training.signs.words import DROPOUT, SMOOTHING, Repeated
+from slrdeploy.training.signs.words import DROPOUT, SMOOTHING, Repeated, Takes
 
 ROW_SECONDS = 6
 """Clips are joined until a sentence is this long."""
@@ -35,9 +34,9 @@ class _Piece(NamedTuple):
 class Sentences(Repeated):
     """A batch's clips are dealt into rows, so that few frames are padding."""
 
-    def __init__(self, examples: Sequence[Example], spec: Spec) -> None:
-        super().__init__(examples, spec)
-        self._wholes = [example.tensors[KEYPOINTS] for example in examples]
+    def __init__(self, takes: Takes, spec: Spec) -> None:
+        super().__init__(takes, spec)
+        self._wholes = [example.tensors[KEYPOINTS] for example in self.examples]
 
     def batch(self, indices: Sequence[int], rng: np.random.Generator) -> Batch:
         clips = sorted((self._pieces(index % len(self.cores), rng) for index in indices), key=_length, reverse=True)

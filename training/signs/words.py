@@ -27,20 +27,26 @@ SPLICED = 0.5
 """The share of clips whose start or end is replaced by another's, so that every part of a sign is learnt."""
 
 
+Takes = Sequence[Sequence[Example]]
+"""The same clips several times over, each time from other frames."""
+
+
 class Repeated:
-    def __init__(self, examples: Sequence[Example], spec: Spec) -> None:
+    def __init__(self, takes: Takes, spec: Spec) -> None:
+        self.examples = examples = [example for take in takes for example in take]
+        self._clips = len(takes[0])
         numbers = {gloss: number for number, gloss in enumerate(spec.vocabulary, spec.first_gloss)}
         self.spec, self.classes = spec, [[numbers[gloss] for gloss in example.glosses] for example in examples]
         self.cores = [signing.core(example.tensors[KEYPOINTS], spec.view.fps) for example in examples]
 
     def __len__(self) -> int:
-        return len(self.cores) * max(SHOWINGS, math.ceil(LEAST_IN_AN_EPOCH / len(self.cores)))
+        return self._clips * max(SHOWINGS, math.ceil(LEAST_IN_AN_EPOCH / self._clips))
 
 
 class Words(Repeated):
-    def __init__(self, examples: Sequence[Example], spec: Spec) -> None:
-        super().__init__(examples, spec)
-        self._signs = [example.tensors[KEYPOINTS][core] for example, core in zip(examples, self.cores, strict=True)]
+    def __init__(self, takes: Takes, spec: Spec) -> None:
+        super().__init__(takes, spec)
+        self._signs = [each.tensors[KEYPOINTS][core] for each, core in zip(self.examples, self.cores, strict=True)]
 
     def batch(self, indices: Sequence[int], rng: np.random.Generator) -> Batch:
         chosen = [index % len(self._signs) for index in indices]
