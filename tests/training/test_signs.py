@@ -11,6 +11,9 @@ from support import save_video
 import slrdeploy
 from slrdeploy.runtime.video.sources import open_video
 from slrdeploy.training.checkpoint import load_model
+from slrdeploy.training.data.prepare import Prepared
+from slrdeploy.training.models.sign_network import IsolatedSigns
+from slrdeploy.training.signs.takes import in_every_phase, in_phase, phase_count
 
 SIGNS = ("Seoul", "again", "age")
 NEW_SIGN = "day"
@@ -142,3 +145,12 @@ def test_real_sentences_train_by_ctc_and_stamf_takes_the_same_keypoints(folder, 
     stamf = slrdeploy.load(tmp_path / "s.pt")
     assert [stage.name for stage in stamf.spec.stages if stage.reads_pixels][-2:] == ["hand", "frames"]
     assert stamf.recognize(tmp_path / "a.mp4").alternatives
+
+
+@pytest.mark.parametrize(("fps", "rows"), [(10, [[0, 3, 6], [1, 4], [2, 5]]), (25, [[0, 1, 2, 3, 4, 5, 6]])])
+def test_the_takes_of_a_clip_share_out_its_frames_at_the_models_rate(fps, rows):
+    spec = IsolatedSigns().spec(slrdeploy.View(framing="body", fps=fps), ["A"])
+    clip = Prepared(None, "", "", 1, list(range(7)), [None] * 7, np.arange(7))
+    assert [in_phase(clip, spec, phase).keypoints.tolist() for phase in range(phase_count(spec))] == rows
+    assert in_every_phase(spec).view.fps == fps * len(rows)
+    assert len(in_phase(Prepared(None, "", "", 1, [0], [None], np.arange(1)), spec, len(rows) - 1)) == 1

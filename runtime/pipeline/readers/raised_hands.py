@@ -28,7 +28,7 @@ FROZEN_SECONDS = 0.7
 BRIEF_SECONDS = 0.3
 CUT_SECONDS = 0.4
 """Cuts are tried this far apart, and wherever the hands go down."""
-CUT_COST = 2.5
+CUT_COST = 1.8
 """What a cut between raised hands must gain, in log-probability for each second."""
 STILL_COST = 1.0
 """For each second of a piece in which the hands do not move. If that were free, a sign's hold would be cut off."""
