@@ -98,8 +98,7 @@ def export_stages(
     strides = _strides_to_try(spec, options)
     settings = {target: search.choose(allowed, strides, target, traced, gate)}
     if gate and options.precision == "auto" and options.is_bounded:
-        most = search.longest_feature_stride([clip.is_learnt for clip in gate.clips], options.trained_stride)
-        settings[target] = search.with_fewer_frames(settings[target], gate, most)
+        settings[target] = _with_fewer_frames(spec, settings[target], traced, gate, options)
     if "cpu" not in settings:  # A bundle always runs on a CPU.
         exactly = {name: [graph] for name, graph in exact.items()}
         settings["cpu"] = search.choose(exactly, [{}], "cpu", traced, gate if original else None)
@@ -132,6 +131,20 @@ def _strides_to_try(spec: Spec, options: ExportOptions) -> list[dict[str, int]]:
     if spec.pose and options.precision == "auto" and options.clips:
         return [{spec.pose.name: stride} for stride in search.SEARCHED_STRIDES]
     return [{}]
+
+
+def _with_fewer_frames(spec: Spec, found: Setting, examples: Cases, gate: Gate, options: ExportOptions) -> Setting:
+    """The same graphs, with the RGB network on key frames too. The pose stride gives way if that is faster."""
+    most = search.longest_feature_stride([clip.is_learnt for clip in gate.clips], options.trained_stride)
+    passable = [
+        each for each in _strides_to_try(spec, options) if all(each[name] <= found.strides[name] for name in each)
+    ]
+    strides = search.with_feature_strides(spec, passable, most)
+    if not strides:
+        return found
+    log.info("Trying the RGB network on key frames")
+    graphs = {name: [graph] for name, graph in found.graphs.items()}
+    return search.choose(graphs, [found.strides, *strides], options.chosen_target, examples, gate)
 
 
 def _int8_stages(spec: Spec, options: ExportOptions) -> list[Stage]:

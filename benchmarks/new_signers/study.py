@@ -28,10 +28,8 @@ LARGE_SITES = 4
 LEFT_OUT = 5
 """One sign in so many is unknown to the model."""
 NEW_SIGN_CLIPS = 3
-NO_SHORTCUT = """preset = "isolated"
-network.pose.hands = "full"
-view = { fps = 25, body_seconds = 0 }
-"""
+FULL_HANDS = 'preset = "isolated"\nnetwork.pose.hands = "full"\n'
+NO_SHORTCUT = FULL_HANDS + "view = { fps = 25, body_seconds = 0 }\n"
 Shares = dict[str, tuple[int, int]]
 """What was counted: how many, and out of how many."""
 
@@ -45,6 +43,11 @@ class Fold:
 
     def signs(self) -> Shares:
         model = commands.bundle("isolated", self.training, self.folder / "signs")
+        return {"right": (sum(_are_right(model, self.held, 0)), len(self.held))}
+
+    def full_hands(self) -> Shares:
+        write_whole(recipe := self.folder / "full-hands.toml", FULL_HANDS)
+        model = commands.bundle(recipe, self.training, self.folder / "full-hands")
         return {"right": (sum(_are_right(model, self.held, 0)), len(self.held))}
 
     def no_shortcut(self) -> Shares:
@@ -127,7 +130,7 @@ def _line(name: str, shares: Shares) -> str:
 
 
 def main(
-    part: Literal["signs", "no-shortcut", "unknown", "sentences", "new-sign", "time"],
+    part: Literal["signs", "full-hands", "no-shortcut", "unknown", "sentences", "new-sign", "time"],
     labels: Path,
     folder: Path,
     site: Annotated[list[str] | None, typer.Option()] = None,

@@ -11,6 +11,7 @@ from slrdeploy.export.verify.gate import Gate
 from slrdeploy.export.verify.reference import Case
 from slrdeploy.runtime.errors import UserError
 from slrdeploy.runtime.model.bundle import EndToEnd, Target, stride_labels
+from slrdeploy.runtime.model.spec import Spec
 
 log = logging.getLogger(__name__)
 
@@ -81,20 +82,13 @@ def longest_feature_stride(are_learnt: Sequence[bool], trained_stride: int) -> i
     return max(trained_stride, 2) if sum(are_learnt) > len(are_learnt) / 2 else max(FEATURE_STRIDES)
 
 
-def with_fewer_frames(setting: Setting, gate: Gate, most: int) -> Setting:
-    """The same graphs, with each network that turns crops into features on as few frames as the gate allows."""
-    for stage in (graph.stage for graph in setting.graphs.values()):
-        if stage.reads_pixels and stage.kind == "features" and not stage.picture:
-            for stride in (stride for stride in FEATURE_STRIDES if stride <= most):
-                strides = {**setting.strides, stage.name: stride}
-                result = gate.measure(setting.graphs, strides, stop_early=True)
-                if objections := gate.objections(result):
-                    log.info("Tried %s stride %d too: %s", stage.name, stride, ", ".join(objections))
-                else:
-                    log.info("Chose %s stride %d too: %s", stage.name, stride, _figures(result))
-                    setting = Setting(setting.graphs, strides, result)
-                    break
-    return setting
+def with_feature_strides(spec: Spec, pose_strides: Sequence[Mapping[str, int]], most: int) -> list[dict[str, int]]:
+    """Each of those, with each stride up to `most` for the networks that turn crops into features."""
+    names = [
+        stage.name for stage in spec.stages if stage.reads_pixels and stage.kind == "features" and not stage.picture
+    ]
+    strides = [dict.fromkeys(names, stride) for stride in FEATURE_STRIDES if stride <= most and names]
+    return [{**pose, **features} for pose in pose_strides for features in strides]
 
 
 def _figures(result: EndToEnd) -> str:

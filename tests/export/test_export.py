@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -14,6 +15,8 @@ from torch import nn
 import slrdeploy
 from slrdeploy import Spec, Stage, UserError, View
 from slrdeploy.export.int8 import equalising
+from slrdeploy.export.options import ExportOptions
+from slrdeploy.export.pipeline import _with_fewer_frames
 from slrdeploy.export.verify import candidates, search
 from slrdeploy.export.verify.clip_sample import ClipSample
 from slrdeploy.export.verify.reference import Reference
@@ -232,6 +235,24 @@ def test_a_swapped_pose_network_goes_through_the_gate(demo, clips, cli, tmp_path
 )
 def test_clips_that_training_saw_vouch_for_no_longer_stride_than_it_used(are_learnt, trained_stride, most):
     assert search.longest_feature_stride(are_learnt, trained_stride) == most
+
+
+def test_a_pose_stride_gives_way_to_the_rgb_networks_where_that_is_faster(monkeypatch):
+    spec, costs = small_model().spec, {"frames": 50, "pose": 10}
+    graphs = {stage.name: candidates.Candidate(spec, stage, "int8", "cpu", None) for stage in spec.stages}
+    monkeypatch.setattr(candidates.Candidate, "seconds", lambda graph, case: costs[graph.stage.name])
+    gate = SimpleNamespace(
+        clips=[],
+        measure=lambda graphs, strides, stop_early: SimpleNamespace(
+            drift=0, glosses=20, total_variation=strides["pose"] * strides.get("frames", 1)
+        ),
+        objections=lambda result: ["too few frames"] * (result.total_variation > 6),
+    )
+    options = ExportOptions(clips=Path(), target="cpu")
+    chosen = _with_fewer_frames(
+        spec, search.Setting(graphs, {"pose": 6}), dict.fromkeys(graphs, (None,)), gate, options
+    )
+    assert chosen.strides == {"pose": 2, "frames": 3}
 
 
 def test_the_gate_takes_held_out_clips_first_and_knows_which_were_learnt(sentences):
