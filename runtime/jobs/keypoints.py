@@ -16,6 +16,8 @@ from slrdeploy.runtime.video.render import Box, check_region
 from slrdeploy.runtime.video.sampling import Pace
 
 LOWEST_FPS, HIGHEST_FPS = 1, 120
+BODY_SECONDS = 0.06
+"""Shorter than a recogniser needs, since the body's points are part of the result."""
 
 
 def track_video(source: Source, networks: Networks, region: Box | None = None) -> bytes:
@@ -24,7 +26,7 @@ def track_video(source: Source, networks: Networks, region: Box | None = None) -
         first = next(frames)
         gap = statistics.median([first.duration, *(frame.duration for frame in itertools.islice(frames, 6))])
     check_region(source.name, first, region)
-    view = View(framing="body", fps=min(max(1 / gap, LOWEST_FPS), HIGHEST_FPS))
+    view = View(framing="body", fps=min(max(1 / gap, LOWEST_FPS), HIGHEST_FPS), body_seconds=BODY_SECONDS)
     clip, points = Clip(source, view, Pace(view.fps)), {}
     for crop in clip.crops(SignerChooser(BodyTracker(view, networks, region, pixels=False, lowered=True), region)):
         assert isinstance(crop, TrackedCrop)
