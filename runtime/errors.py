@@ -39,6 +39,9 @@ def describe(error: "ValidationError") -> str:
     return "; ".join(problems)
 
 
+_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
+
+
 def one_line(text: object) -> str:
     """As `printable`, for a name that must stay within one field of one line."""
     return printable(text).replace("\t", r"\t").replace("\n", r"\n")
@@ -46,5 +49,4 @@ def one_line(text: object) -> str:
 
 def printable(text: object) -> str:
     """Text whose control characters, other than tabs and line ends, cannot drive a terminal."""
-    controls = [*range(9), *range(11, 32), *range(127, 160)]
-    return str(text).translate({code: f"\\x{code:02x}" for code in controls})
+    return str(text).translate(_ESCAPES)
