@@ -10,6 +10,10 @@ from slrdeploy.cli import main
 from slrdeploy.runtime import hardware
 from slrdeploy.training.drawn.clips import DEMO_SENTENCE, FIRST_UNSEEN_SIGNER, draw, write_dataset
 
+# The model hub's HTTP client overflows on a timeout of more than 24 days, which some set to mean "never".
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86_400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
