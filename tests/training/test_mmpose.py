@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from support import pixels_of
+from support import ffmpeg
 
 from slrdeploy import UserError, View
 from slrdeploy.runtime.engines.onnx import cpu_session
@@ -26,10 +26,10 @@ def reference(real_data, tmp_path_factory):
     if not (ROOT / ".venv-mmpose/done").exists():
         pytest.skip("run `make mmpose` first")
     folder = tmp_path_factory.mktemp("mmpose")
-    np.save(
-        folder / "frames.npy",
-        pixels_of(real_data / "msl4emergency/video/idx20-482.mp4", resize=192, crop=192, frames=3),
-    )
+    # FFmpeg cuts the frames, so that a change to our own framing does not change what is compared.
+    video, cut = real_data / "msl4emergency/video/idx20-482.mp4", "framestep=15,crop=360:360,scale=192:192"
+    raw = ffmpeg("-i", video, "-vf", cut, "-frames:v", 3, "-pix_fmt", "rgb24", folder / "frames.rgb")
+    np.save(folder / "frames.npy", np.fromfile(raw, np.uint8).reshape(3, 192, 192, 3))
     subprocess.run(
         [ROOT / ".venv-mmpose/bin/python", ROOT / "tests/mmpose_reference.py", folder], check=True, cwd=folder
     )

@@ -22,7 +22,7 @@ from slrdeploy.training.data import prepare
 from slrdeploy.training.data.remembered import recall_data
 from slrdeploy.training.drawn.clips import draw
 from slrdeploy.training.fit import loop, store
-from slrdeploy.training.fit.recognition import NO_AUGMENTATION, ClipExamples, RecognitionTask
+from slrdeploy.training.fit.recognition import IS_KEY, NO_AUGMENTATION, ClipExamples, RecognitionTask
 from slrdeploy.training.importers import pose_files
 from slrdeploy.training.models.pose import HrnetSettings
 from slrdeploy.training.recipe import compose, read_preset
@@ -177,6 +177,7 @@ def test_checkpointing_changes_neither_loss_nor_gradients():
     torch.manual_seed(0)
     batch = {"pixels": torch.randint(255, (20, 64, 64, 3), dtype=torch.uint8), "mirrored": torch.arange(20) < 9}
     batch |= {
+        IS_KEY: torch.ones(20, dtype=torch.bool),
         "lengths": torch.tensor([9, 11]),
         "labels": torch.tensor([1, 2, 3]),
         "label_lengths": torch.tensor([1, 2]),
