@@ -2,12 +2,14 @@
 
 import random
 import struct
+from contextlib import suppress
 from dataclasses import asdict
 
 import cv2
 import numpy as np
 import pytest
 from support import SENTENCE
+from websockets.exceptions import ConnectionClosed
 
 import slrdeploy
 from slrdeploy.benchmarks.serving.process import frame_message, jpeg_of
@@ -27,8 +29,9 @@ def live_session(model, frames):
 
 
 def send(socket, *messages):
-    for message in messages:
-        socket.send(message)
+    with suppress(ConnectionClosed):  # The server may refuse one message before the next has been sent.
+        for message in messages:
+            socket.send(message)
 
 
 def test_a_stream_gives_the_glosses_of_a_live_session(server, model, frames, answers):
