@@ -1,6 +1,7 @@
 """A PyTorch stage as an ONNX graph whose first axis has any length."""
 
 import copy
+import io
 import logging
 import warnings
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 import onnx
 import onnx.compose
 import onnx_ir as ir
+import onnxscript.optimizer
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
@@ -21,6 +23,8 @@ from slrdeploy.training.models.pose import PoseNetwork
 from slrdeploy.training.models.tracker import ConvertedNetwork
 from slrdeploy.training.torch_engine import fold_batch_norms
 
+log = logging.getLogger(__name__)
+
 MAPS = "score_maps"
 """A pose graph's second output, which is checked and then removed."""
 
@@ -30,10 +34,10 @@ def trace(stage: Stage, module: nn.Module, examples: Sequence[Tensor]) -> ir.Mod
         return module.network.graph()
     if isinstance(module, OnnxPose):
         return _around_graph(stage, module, examples[0])
-    module = _exportable(fold_batch_norms(copy.deepcopy(module).eval()))
+    module = fold_batch_norms(copy.deepcopy(module).eval())
     try:
         if isinstance(module, PoseNetwork):
-            return _export(_WithMaps(module), examples, stage.inputs, [stage.output, MAPS])
+            return _export(_WithMaps(module).eval(), examples, stage.inputs, [stage.output, MAPS])
         return _export(module, examples, stage.inputs, [stage.output])
     except torch.onnx.OnnxExporterError as error:
         raise UserError(f"PyTorch cannot export the stage {stage.name!r}: {error.__cause__ or error}") from error
@@ -43,24 +47,64 @@ def _export(module: nn.Module, examples: Sequence[Tensor], inputs: Sequence[str]
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.onnx.export(
-            _Positional(module).eval(),
-            (list(examples),),
-            dynamic_shapes=([{0: torch.export.Dim.DYNAMIC} for _ in examples],),
-            input_names=inputs,
-            output_names=outputs,
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    model: ir.Model = program.model
+        model = _recorded(module, examples, inputs, outputs) if _never_branches(module) else None
+        model = model or _analysed(module, examples, inputs, outputs)
     ClearMetadataAndDocStringPass()(model)  # The exporter notes source paths of this machine on every node.
     for value in ir.convenience.create_value_mapping(model.graph).values():
         value.metadata_props.clear()
         if value.is_graph_input() and value.shape:
             value.shape = ir.Shape(["frames", *value.shape[1:]])
     return _without_inner_types(model)
+
+
+def _never_branches(module: nn.Module) -> bool:
+    """Whether one run shows all that it does. That is known of this package's stages, and not of a user's."""
+    packages = [type(each).__module__.partition(".")[0] for each in module.modules()]
+    return packages[0] == "slrdeploy" and set(packages) <= {"slrdeploy", "timm", "torch"}
+
+
+def _recorded(
+    module: nn.Module, examples: Sequence[Tensor], inputs: Sequence[str], outputs: Sequence[str]
+) -> ir.Model | None:
+    """From one run, by the TorchScript exporter, which is several times faster than the other.
+
+    PyTorch has deprecated it, so a release may lack it. Then there is no graph.
+    """
+    file = io.BytesIO()
+    try:
+        torch.onnx.export(
+            module,
+            tuple(examples),
+            file,  # type: ignore[arg-type]
+            dynamic_axes={name: {0: "frames" if name in inputs else "rows"} for name in [*inputs, *outputs]},
+            input_names=list(inputs),
+            output_names=list(outputs),
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    except Exception as error:
+        log.debug("The TorchScript exporter failed: %s", error)
+        return None
+    model = ir.from_proto(onnx.load_from_string(file.getvalue()))
+    onnxscript.optimizer.optimize_ir(model)
+    return model
+
+
+def _analysed(module: nn.Module, examples: Sequence[Tensor], inputs: Sequence[str], outputs: Sequence[str]) -> ir.Model:
+    """By `torch.export`, which refuses what a graph cannot hold, such as a branch on a tensor's values."""
+    program = torch.onnx.export(
+        _Positional(_exportable(module)).eval(),
+        (list(examples),),
+        dynamic_shapes=([{0: torch.export.Dim.DYNAMIC} for _ in examples],),
+        input_names=inputs,
+        output_names=outputs,
+        opset_version=OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    model: ir.Model = program.model
+    return model
 
 
 def _around_graph(stage: Stage, pose: OnnxPose, pixels: Tensor) -> ir.Model:

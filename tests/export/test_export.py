@@ -14,6 +14,7 @@ from torch import nn
 
 import slrdeploy
 from slrdeploy import Spec, Stage, UserError, View
+from slrdeploy.export import trace
 from slrdeploy.export.int8 import equalising
 from slrdeploy.export.options import ExportOptions
 from slrdeploy.export.pipeline import _with_fewer_frames
@@ -26,6 +27,7 @@ from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.data.remembered import remember_data
 from slrdeploy.training.drawn.clips import write_dataset
 from slrdeploy.training.torch_engine import TorchEngine
+from slrdeploy.training.untrained import untrained_model
 
 STAGES = Stage(name="frames", inputs=("pixels",), output="x"), Stage(name="head", inputs=("x",), output="log_probs")
 SPEC = Spec(
@@ -62,12 +64,12 @@ def clips(tmp_path_factory):
 
 @pytest.fixture
 def traced_once(monkeypatch, request):
-    """Tracing the demo's stages is most of an export's time, and gives the same graphs each time."""
-    known, trace = request.module.__dict__.setdefault("TRACED", {}), candidates.trace
+    """Tracing the demo's stages takes seconds, and gives the same graphs each time."""
+    known = request.module.__dict__.setdefault("TRACED", {})
 
     def remembered(stage, module, examples):
         key = stage, hash(tuple(tensor.numpy().tobytes() for tensor in module.state_dict().values()))
-        return known.get(key) or known.setdefault(key, trace(stage, module, examples))
+        return known.get(key) or known.setdefault(key, trace.trace(stage, module, examples))
 
     monkeypatch.setattr(candidates, "trace", remembered)
 
@@ -262,3 +264,40 @@ def test_the_gate_takes_held_out_clips_first_and_knows_which_were_learnt(sentenc
     videos = [Path(clip.clip.source.name) for clip in clips]
     assert {video for video, clip in zip(videos, clips, strict=True) if clip.is_learnt} == {s.video for s in learnt}
     assert videos.index(held.video) < min(videos.index(sample.video) for sample in (unlisted, *learnt))
+
+
+@pytest.mark.parametrize("preset", ["demo", "isolated", "continuous", "cbam-bilstm"])
+def test_the_projects_own_stages_never_need_the_slow_exporter(preset, monkeypatch):
+    monkeypatch.setattr(trace, "_analysed", None)
+    model = untrained_model(preset)
+    reference = Reference(model.spec, TorchEngine(model.stages))
+    traced, drawn = reference.traced(), reference.drawn()
+    for stage in model.spec.stages:
+        name = stage.name
+        assert candidates.exact_graph(model.spec, stage, model.stages[name], traced[name][0], drawn[name]).passes
+
+
+def test_export_works_on_a_pytorch_that_has_dropped_the_torchscript_exporter(monkeypatch):
+    export, model = torch.onnx.export, small_model(streams=["rgb"])
+
+    def only_the_new_one(*arguments, dynamo, **options):
+        if not dynamo:
+            raise NotImplementedError
+        return export(*arguments, **options)
+
+    monkeypatch.setattr(torch.onnx, "export", only_the_new_one)
+    reference = Reference(model.spec, TorchEngine(model.stages))
+    example, cases = reference.traced()["head"][0], reference.drawn()["head"]
+    assert candidates.exact_graph(model.spec, model.spec.head, model.stages["head"], example, cases).passes
+
+
+def test_a_users_branch_on_values_is_refused_even_inside_one_of_our_stages():
+    class Branches(nn.Module):
+        def forward(self, x):
+            return x / 2 if x.max() > 1e6 else x
+
+    model = small_model(streams=["rgb"])
+    model.stages["frames"].project = Branches()
+    crop = model.spec.view.crop
+    with pytest.raises(UserError, match="cannot export the stage 'frames'"):
+        trace.trace(model.spec.stages[0], model.stages["frames"], [torch.zeros(3, crop, crop, 3, dtype=torch.uint8)])

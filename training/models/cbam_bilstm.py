@@ -47,7 +47,7 @@ class Cbam(nn.Module):
         nn.init.zeros_(self.spatial.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        largest = functional.max_pool2d(x, (x.shape[2], x.shape[3])).flatten(1)
+        largest = functional.max_pool2d(x, (int(x.shape[2]), int(x.shape[3]))).flatten(1)
         hidden = self.squeeze(x.mean((2, 3))).relu() + self.squeeze(largest).relu()
         x = x * (2 * torch.sigmoid(self.excite(hidden)))[:, :, None, None]
         summary = torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)

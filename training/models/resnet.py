@@ -56,9 +56,9 @@ class Normalize(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         # The cast comes first, because TensorRT cannot transpose uint8. The constants are spread along a row,
         # since broadcasting them over a last axis of three is several times slower.
-        width = pixels.shape[2]
-        rows = pixels.float().flatten(2) * self.scale.repeat(width) + self.shift.repeat(width)
-        return torch.unflatten(rows, 2, (width, 3)).permute(0, 3, 1, 2)
+        height, width = map(int, pixels.shape[1:3])  # While a graph is being recorded, sizes are tensors.
+        rows = pixels.float().reshape(-1, height, width * 3) * self.scale.repeat(width) + self.shift.repeat(width)
+        return rows.reshape(-1, height, width, 3).permute(0, 3, 1, 2)
 
 
 class FrameEncoder(nn.Module):

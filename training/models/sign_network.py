@@ -161,4 +161,4 @@ class SignHead(Head):
 
 
 def _normalised(x: Tensor) -> Tensor:
-    return functional.layer_norm(x, x.shape[-1:])
+    return functional.layer_norm(x, [int(x.shape[-1])])
