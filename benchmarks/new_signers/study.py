@@ -23,6 +23,7 @@ from slrdeploy.training.data.layouts import load_dataset
 from slrdeploy.training.data.prepare import prepare
 from slrdeploy.training.importers import mediapipe
 from slrdeploy.training.signs.run import answers_on
+from slrdeploy.training.signs.takes import in_every_phase
 
 LARGE_SITES = 4
 LEFT_OUT = 5
@@ -57,7 +58,7 @@ class Fold:
         if not (folder / "ckpt.pt").exists():
             commands.train(folder / "recipe.toml", self.training, folder, "--val", "none")
         model, table = load_model(folder / "ckpt.pt"), write_table(folder / "held.csv", self.held)
-        clips = prepare(load_dataset(table, "isolated").samples, model.spec, hands="full")
+        clips = prepare(load_dataset(table, "isolated").samples, in_every_phase(model.spec), hands="full")
         answers = answers_on(model.stages["head"], model.spec, clips, [])
         return {"right": (sum(answer.is_right for answer in answers), len(self.held))}
 

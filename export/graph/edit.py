@@ -6,8 +6,8 @@ from typing import Any
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from slrdeploy.export.graph.nodes import name_of
 from slrdeploy.runtime.arrays import Array
+from slrdeploy.training.onnx_nodes import name_of
 
 
 class Editor:

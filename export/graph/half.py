@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from slrdeploy.export.graph.edit import Editor
-from slrdeploy.export.graph.nodes import array_of, keeps_channels, source, variables
 from slrdeploy.runtime.model.spec import Stage
+from slrdeploy.training.onnx_nodes import array_of, keeps_channels, source, variables
 
 LARGEST = float(np.finfo(np.float16).max)
 

@@ -10,10 +10,10 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from slrdeploy.export.graph import nodes
 from slrdeploy.export.graph.edit import Editor, serialized, with_outputs
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.engines.onnx import cpu_session
+from slrdeploy.training import onnx_nodes as nodes
 
 
 def first_conv_on_bytes(model: ir.Model, side: int) -> ir.Model:

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from slrdeploy.export.graph import nodes
 from slrdeploy.export.graph.edit import serialized, with_outputs
-from slrdeploy.export.graph.nodes import name_of
 from slrdeploy.runtime.arrays import Array, Pixels
 from slrdeploy.runtime.engines.onnx import cpu_session
+from slrdeploy.training import onnx_nodes as nodes
+from slrdeploy.training.onnx_nodes import name_of
 
 BLOCK = 1152
 """Correlations are kept within blocks of this many weights of a filter, which bounds memory and time."""

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from slrdeploy.export.graph import nodes
 from slrdeploy.export.graph.edit import Editor
-from slrdeploy.export.graph.nodes import name_of
 from slrdeploy.export.int8.equalising import Equalised
 from slrdeploy.runtime.arrays import Array
+from slrdeploy.training import onnx_nodes as nodes
+from slrdeploy.training.onnx_nodes import name_of
 
 
 def integer_graph(numbers: Equalised, in_float: Collection[str] = ()) -> ir.Model:

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from slrdeploy.export.graph import nodes
-from slrdeploy.export.graph.nodes import name_of
 from slrdeploy.export.int8.calibration import Calibration, in_blocks
 from slrdeploy.export.int8.rounding import round_compensated
 from slrdeploy.runtime import hardware
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.model.bundle import Target
+from slrdeploy.training import onnx_nodes as nodes
+from slrdeploy.training.onnx_nodes import name_of
 
 # Without VNNI, x86 adds two products of uint8 and int8 in 16 bits and saturates, unless weights stay within 64.
 # Such a processor runs wider weights on slower kernels.

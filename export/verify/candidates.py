@@ -4,7 +4,7 @@ import logging
 import math
 import timeit
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,7 @@ class Candidate:
     in_float: float = 0.0
     """The share of an INT8 graph's multiplications that stayed in float."""
     measures: Sequence[Measure] = ()
+    _seconds: float | None = field(default=None, init=False)
 
     @property
     def passes(self) -> bool:
@@ -83,8 +84,10 @@ class Candidate:
 
     def seconds(self, case: Case) -> float:
         """For one frame on one core, as the CPU engines run it. Threads would make a busy machine rank at random."""
-        frame, session = {name: array[:1] for name, array in case.inputs.items()}, cpu_session(self.shipped(), 1)
-        return min(timeit.repeat(lambda: session.run(None, frame), number=1, repeat=5))
+        if self._seconds is None:
+            frame, session = {name: array[:1] for name, array in case.inputs.items()}, cpu_session(self.shipped(), 1)
+            self._seconds = min(timeit.repeat(lambda: session.run(None, frame), number=1, repeat=5))
+        return self._seconds
 
 
 def exact_graph(spec: Spec, stage: Stage, module: nn.Module, example: Case, cases: Sequence[Case]) -> Candidate:

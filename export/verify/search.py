@@ -1,6 +1,5 @@
 """Choosing the fastest setting that passes the accuracy gate."""
 
-import functools
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -48,7 +47,6 @@ def choose(
 ) -> Setting:
     """`options` holds each stage's graphs that passed their own check, with fp32 last if it is allowed."""
 
-    @functools.cache
     def seconds(graph: Candidate) -> float:
         return _seconds(graph, options[graph.stage.name][-1], target, examples[graph.stage.name][0])
 

@@ -64,7 +64,6 @@ def _with_stretches_joined(dataset: Dataset, hypotheses: Sequence[Transcript]) -
     return [*whole, *joined.values()]
 
 
-@functools.lru_cache(maxsize=8)  # One path is named several times in a row.
 def _name(text: str) -> Name:
     """A path's parts, as they survive any format: no suffix, spaces, letter case or way of writing accents."""
     path = PurePosixPath(unicodedata.normalize("NFC", text.replace("\\", "/")))

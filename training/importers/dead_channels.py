@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from slrdeploy.runtime.arrays import Array
+from slrdeploy.training.onnx_nodes import constant, source
 
 NO_EFFECT = 1e-7
 LANES = 16
@@ -21,23 +22,23 @@ def remove_dead_channels(model: ir.Model) -> ir.Model:
         block = _chain_from(node, 5)
         if [each.op_type for each in block] == ["Conv", "Clip", "Conv", "Clip", "Conv"]:
             widen, _, each_alone, clip, narrow = block
-            if _is_pointwise(widen) and _is_pointwise(narrow) and _constant(each_alone, 1).shape[1] == 1:
+            if _is_pointwise(widen) and _is_pointwise(narrow) and constant(each_alone, 1).shape[1] == 1:
                 _thin(widen, each_alone, clip, narrow)
     return model
 
 
 def _thin(widen: ir.Node, each_alone: ir.Node, clip: ir.Node, narrow: ir.Node) -> None:
     """A channel whose filter is zero gives a constant, which moves into the next bias."""
-    mixing = _constant(narrow, 1)[:, :, 0, 0]
-    effect = np.abs(_constant(each_alone, 1)).sum((1, 2, 3)) * np.abs(mixing).max(0)
+    mixing = constant(narrow, 1)[:, :, 0, 0]
+    effect = np.abs(constant(each_alone, 1)).sum((1, 2, 3)) * np.abs(mixing).max(0)
     count = math.ceil((effect > NO_EFFECT).sum() / LANES) * LANES
     kept, dead = map(np.sort, np.split(np.argsort(-effect, kind="stable"), [count]))
-    constants = _constant(each_alone, 2)[dead].clip(_constant(clip, 1), _constant(clip, 2))
-    _set(narrow, 2, _constant(narrow, 2) + mixing[:, dead] @ constants)
-    _set(narrow, 1, _constant(narrow, 1)[:, kept])
+    constants = constant(each_alone, 2)[dead].clip(constant(clip, 1), constant(clip, 2))
+    _set(narrow, 2, constant(narrow, 2) + mixing[:, dead] @ constants)
+    _set(narrow, 1, constant(narrow, 1)[:, kept])
     for conv in (widen, each_alone):
         for weight_or_bias in (1, 2):
-            _set(conv, weight_or_bias, _constant(conv, weight_or_bias)[kept])
+            _set(conv, weight_or_bias, constant(conv, weight_or_bias)[kept])
     each_alone.attributes["group"] = ir.AttrInt64("group", len(kept))
 
 
@@ -50,16 +51,9 @@ def _chain_from(node: ir.Node, length: int) -> list[ir.Node]:
 
 
 def _is_pointwise(conv: ir.Node) -> bool:
-    return _constant(conv, 1).shape[2:] == (1, 1)
-
-
-def _constant(node: ir.Node, position: int) -> Array:
-    value = node.inputs[position]
-    assert value is not None and value.const_value is not None
-    return value.const_value.numpy()
+    return constant(conv, 1).shape[2:] == (1, 1)
 
 
 def _set(node: ir.Node, position: int, array: Array) -> None:
-    value = node.inputs[position]
-    assert value is not None
+    value = source(node, position)
     value.const_value, value.shape = ir.tensor(np.ascontiguousarray(array), name=value.name), ir.Shape(array.shape)

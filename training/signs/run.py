@@ -151,7 +151,7 @@ def _fit(phase: str, head: SignHead, takes: Takes, spec: Spec, schedule: Schedul
 
 
 def answers_on(head: torch.nn.Module, spec: Spec, held: Sequence[Prepared], learnt: Sequence[Prepared]) -> list[Answer]:
-    """As `infer --threshold 0` reads them."""
+    """Clips that were tracked `in_every_phase`, as `infer --threshold 0` reads them."""
     chain = Chain(spec.model_copy(update={"threshold": USUAL_THRESHOLD}), TorchEngine({spec.head.name: head}))
     reader = reader_for(chain, Pace.steady(spec), replace(Decoding(), threshold=0))
     signers, answers = {clip.sample.signer for clip in learnt}, []

@@ -1,4 +1,4 @@
-"""Questions that passes ask of a graph's nodes."""
+"""Questions that the passes of import and export ask of a graph's nodes."""
 
 from typing import Any
 
@@ -38,8 +38,12 @@ def variables(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None and not value.is_initializer()]
 
 
+def constant(node: ir.Node, position: int) -> Array:
+    return array_of(source(node, position))
+
+
 def weight(conv: ir.Node) -> Array:
-    return array_of(source(conv, 1))
+    return constant(conv, 1)
 
 
 def bias(conv: ir.Node) -> Array:
