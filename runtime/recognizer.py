@@ -104,7 +104,9 @@ class Recognizer:
         return LiveStream(live, Session(self.chain, decoding, name=live.name, live=True), provisional)
 
     def open_clip(self, video: Video, fps: float | None = None) -> Clip:
-        return Clip.for_model(open_video(video, fps, self.spec.view.fps, self.threads), self.spec)
+        """Its decoder gets only its share of the cores, since a decoder's threads add to the work."""
+        share = max(self.threads // (len(self._being_read) + 1), 1)
+        return Clip.for_model(open_video(video, fps, self.spec.view.fps, share), self.spec)
 
     def recognize_clip(self, clip: Clip, watcher: Watcher | None = None, progress: Progress | None = None) -> Result:
         return self._read(clip, self.decoding, watcher, progress)

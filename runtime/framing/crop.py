@@ -12,6 +12,8 @@ from slrdeploy.runtime.model.spec import View
 from slrdeploy.runtime.video.render import Box, Renderer, part_within
 from slrdeploy.runtime.video.sampling import Sampled
 
+SHARP = 32
+"""Of 255 levels, in any colour."""
 CUT_SHARE = 0.3
 """The share of the crop that must change sharply between two frames to make a cut."""
 
@@ -82,8 +84,7 @@ class ReplayFramer(Framer):
 def changes(first: Pixels, second: Pixels) -> Array:
     """On a grid of 32 by 32, where two crops differ sharply."""
     small = (cv2.resize(pixels, (32, 32), interpolation=cv2.INTER_NEAREST) for pixels in (first, second))
-    red, green, blue = cv2.split(cv2.absdiff(*small))  # NumPy is slow to reduce so short an axis.
-    changed: Array = np.maximum(np.maximum(red, green), blue) > 32
+    changed: Array = cv2.inRange(cv2.absdiff(*small), (0, 0, 0), (SHARP,) * 3) == 0
     return changed
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import av
 import av.filter
+import cv2
 import numpy as np
 from av.sidedata.sidedata import Type
 
@@ -116,9 +117,10 @@ class Renderer:
             image = colour.to_sdr(image, layout.transfer, layout.primaries)
         if image.shape[:2] == (height, width) and not layout.rgb:  # RGB may still be the frame's own memory.
             return np.ascontiguousarray(image, np.uint8)
-        canvas = np.zeros((height, width, 3), np.uint8)
-        canvas[self._top : self._top + image.shape[0], self._left : self._left + image.shape[1]] = image
-        return canvas
+        bottom, right = height - self._top - image.shape[0], width - self._left - image.shape[1]
+        return np.asarray(
+            cv2.copyMakeBorder(image, self._top, bottom, self._left, right, cv2.BORDER_CONSTANT), np.uint8
+        )
 
     def _configure(self, layout: _Layout, box: Box, width: int, height: int) -> None:
         colour.check_matrix("the video", layout.colorspace)

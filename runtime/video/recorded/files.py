@@ -70,7 +70,7 @@ class VideoFile:
 
     @cached_property
     def _timeline(self) -> _Timeline:
-        with self.open() as (container, stream):
+        with self.open(will_decode=False) as (container, stream):
             shown = (packet for packet in self._packets(container, stream) if packet.size and not packet.is_discard)
             packets = [(packet.pts, packet.dts, packet.is_keyframe) for packet in shown]
             known = sorted(stamp for pts, dts, _ in packets if (stamp := dts if pts is None else pts) is not None)
@@ -86,12 +86,14 @@ class VideoFile:
             return _Timeline(seconds, known, float(stream.time_base), is_safe and is_timed and starts_cleanly)
 
     @contextmanager
-    def open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
+    def open(self, *, will_decode: bool = True) -> Iterator[tuple[InputContainer, VideoStream]]:
         with self._bytes() as file:
             if not file.seek(0, os.SEEK_END):
                 raise UserError(f"{self.name}: the file is empty")
             file.seek(0)
         options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
+        if not will_decode:  # Opening decodes several frames, only to learn how far a decoder must reorder them.
+            options["skip_frame"] = "nokey"
         try:
             with av.open(
                 f"file:{self._file}" if isinstance(self._file, Path) else self._file, "r", options=options
