@@ -8,6 +8,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from slrdeploy.runtime import hardware
 from slrdeploy.runtime.arrays import Array
 from slrdeploy.runtime.engines.onnx import cpu_runner
@@ -15,7 +17,7 @@ from slrdeploy.runtime.engines.parallel import ParallelEngine, Runner
 from slrdeploy.runtime.errors import require
 from slrdeploy.runtime.hardware import Resources
 from slrdeploy.runtime.model.bundle import Bundle
-from slrdeploy.runtime.model.spec import Stage
+from slrdeploy.runtime.model.spec import PIXELS, Stage
 
 _first_call, _called = threading.Lock(), threading.Event()
 
@@ -45,7 +47,7 @@ def _first_alone(infer: Runner, inputs: dict[str, Array]) -> Array:
     return infer(inputs)
 
 
-def runner(graph: Path | bytes, cores: int, *, bf16: bool) -> Runner:
+def runner(graph: Path | bytes, stage: Stage, cores: int, *, bf16: bool) -> Runner:
     """Each call runs on one core, and up to `cores` threads may call at once."""
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
@@ -53,8 +55,10 @@ def runner(graph: Path | bytes, cores: int, *, bf16: bool) -> Runner:
         "INFERENCE_NUM_THREADS": cores,
         "ENABLE_CPU_PINNING": False,
     }
-    core = _core()
-    compiled = core.compile_model(core.read_model(graph) if isinstance(graph, bytes) else graph, "CPU", settings)
+    model = _core().read_model(graph)
+    if stage.picture:  # Patches come in ones and twos, and a graph of one fixed shape is a tenth faster.
+        model.reshape([1, stage.side, stage.side, 3])
+    compiled = _core().compile_model(model, "CPU", settings)
     idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for _ in range(cores):
         idle.put(compiled.create_infer_request())
@@ -69,7 +73,10 @@ def runner(graph: Path | bytes, cores: int, *, bf16: bool) -> Runner:
         finally:
             idle.put(request)
 
-    return functools.partial(_first_alone, infer)
+    def infer_each(inputs: dict[str, Array]) -> Array:
+        return np.concatenate([infer({PIXELS: patch[None]}) for patch in inputs[PIXELS]])
+
+    return functools.partial(_first_alone, infer_each if stage.picture else infer)
 
 
 @functools.cache
@@ -83,6 +90,6 @@ def open_bundle(bundle: Bundle, resources: Resources) -> ParallelEngine:
     def make_runner(stage: Stage, threads: int) -> Runner:
         if not stage.reads_pixels:  # These are cheap, and bf16 would round coordinates to whole pixels.
             return cpu_runner(graphs[stage.name], stage, threads)
-        return runner(graphs[stage.name], resources.threads, bf16=uses_bf16(bundle))
+        return runner(graphs[stage.name], stage, resources.threads, bf16=uses_bf16(bundle))
 
     return ParallelEngine("openvino", bundle.spec, resources.threads, make_runner)

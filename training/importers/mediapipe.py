@@ -93,7 +93,7 @@ def on_this_cpu(hands: Hands, cores: int) -> Networks:
     def runner(network: Network) -> Runner:
         graph = ir.to_proto(network.graph()).SerializeToString()
         if importlib.util.find_spec("openvino"):
-            return openvino.runner(graph, cores, bf16=hardware.has_bf16())
+            return openvino.runner(graph, network.stage, cores, bf16=hardware.has_bf16())
         return cpu_runner(graph, network.stage, 1)
 
     runners = {network.stage: runner(network) for network in networks(hands)}
