@@ -39,7 +39,7 @@ class Sentences(Repeated):
         self._wholes = [example.tensors[KEYPOINTS] for example in self.examples]
 
     def batch(self, indices: Sequence[int], rng: np.random.Generator) -> Batch:
-        clips = sorted((self._pieces(at, rng) for at in self.taken(indices, rng)), key=_length, reverse=True)
+        clips = sorted((self._pieces(index % len(self.cores), rng) for index in indices), key=_length, reverse=True)
         row_frames = max(ROW_SECONDS * self.spec.view.fps, _length(clips[0]))
         rows: list[list[list[_Piece]]] = [[] for _ in range(max(round(sum(map(_length, clips)) / row_frames), 1))]
         for clip in clips:

@@ -42,11 +42,6 @@ class Repeated:
     def __len__(self) -> int:
         return self._clips * max(SHOWINGS, math.ceil(LEAST_IN_AN_EPOCH / self._clips))
 
-    def taken(self, indices: Sequence[int], rng: np.random.Generator) -> list[int]:
-        """The examples that these showings are of: each one's clip, in any of its takes."""
-        takes = rng.integers(len(self.examples) // self._clips, size=len(indices))
-        return [int(take) * self._clips + index % self._clips for index, take in zip(indices, takes, strict=True)]
-
 
 class Words(Repeated):
     def __init__(self, takes: Takes, spec: Spec) -> None:
@@ -54,7 +49,7 @@ class Words(Repeated):
         self._signs = [each.tensors[KEYPOINTS][core] for each, core in zip(self.examples, self.cores, strict=True)]
 
     def batch(self, indices: Sequence[int], rng: np.random.Generator) -> Batch:
-        chosen = self.taken(indices, rng)
+        chosen = [index % len(self._signs) for index in indices]
         signs = np.stack([variation.warped(self._signs[at], self.spec.window, rng) for at in chosen])
         return {
             KEYPOINTS: torch.from_numpy(signs),
