@@ -79,15 +79,6 @@ def usable_cores() -> int:
     return cv2.getNumberOfCPUs()  # It heeds the affinity mask and a container's quota.
 
 
-@functools.cache
-def keep_opencv_on_one_thread() -> None:
-    """Our pictures are too small to share out, and OpenCV's idle threads spin on cores that other videos need.
-
-    The setting is the whole process's, so it is made only once, and a program may change it back.
-    """
-    cv2.setNumThreads(1)
-
-
 @dataclass(frozen=True)
 class Resources:
     """Where a model may run."""

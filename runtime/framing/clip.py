@@ -12,7 +12,6 @@ from slrdeploy.runtime.framing.chooser import SignerChooser
 from slrdeploy.runtime.framing.crop import Crop, FixedFramer, Framer
 from slrdeploy.runtime.framing.follower import FaceFollower
 from slrdeploy.runtime.framing.phoenix import PhoenixFramer
-from slrdeploy.runtime.hardware import keep_opencv_on_one_thread
 from slrdeploy.runtime.jobs.threads import read_ahead
 from slrdeploy.runtime.model.spec import Spec, View
 from slrdeploy.runtime.tracking.networks import Networks
@@ -50,7 +49,6 @@ class CropStream:
     """Is pushed one video's frames, and gives crops of the signer at the model's rate."""
 
     def __init__(self, pace: Pace, framer: Framer) -> None:
-        keep_opencv_on_one_thread()
         self._sampler, self._framer = Sampler(pace), framer
         self.origin: float | None = None
         """The first frame's time, which is that of tick 0."""

@@ -1,13 +1,16 @@
 """Work in threads: a generator ahead of its reader, and several videos at once."""
 
+import itertools
 import os
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from typing import TypeVar
+
+import cv2
 
 from slrdeploy.runtime.errors import UserError
 
@@ -15,6 +18,32 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 UNEXPECTED = "failed unexpectedly, with"
+
+
+class _OpenCvOnOneThread:
+    """OpenCV's threads speed up one video's face search, but while idle they spin on cores that other videos need.
+
+    The setting is the whole process's, so the last batch to end puts it back.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._batches, self._before = threading.RLock(), 0, 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._batches:
+                self._before = cv2.getNumThreads()
+                cv2.setNumThreads(1)
+            self._batches += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._batches -= 1
+            if not self._batches:
+                cv2.setNumThreads(self._before)
+
+
+opencv_on_one_thread = _OpenCvOnOneThread()
 
 
 def attempt(work: Callable[[T], R], item: T) -> R | UserError:
@@ -38,17 +67,20 @@ def in_flight(work: Callable[[T], R], items: Iterable[T], cores: int) -> Iterato
     Outcomes come in the items' order, and items are taken only a little ahead of them.
     """
     count = min(max(cores // 2, 3), 8) if cores > 1 else 1
+    rest = iter(items)
+    opening = list(itertools.islice(rest, 2))
     pool = ThreadPoolExecutor(count, "slrdeploy-video")
     running: deque[Future[R | UserError]] = deque()
-    try:
-        for item in items:
-            running.append(pool.submit(attempt, work, item))
-            if len(running) > 2 * count:
+    with opencv_on_one_thread if len(opening) > 1 else nullcontext():
+        try:
+            for item in itertools.chain(opening, rest):
+                running.append(pool.submit(attempt, work, item))
+                if len(running) > 2 * count:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def read_ahead(items: Generator[T], depth: int) -> Generator[T]:
