@@ -56,7 +56,7 @@ def anchors_of(page):
 
 def without_figures(text):
     """Times, confidences and the hashes in file names depend on the machine's arithmetic."""
-    return re.sub(r"\d+(\.\d+)+|\b[0-9a-f]{8}\b", "#", text)
+    return re.sub(r"\d+(\.\d+)+", "#", re.sub(r"(?<=\.)[0-9a-f]{8}(?=\.)", "#", text))
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -144,11 +144,10 @@ def test_ray_gives_the_same_files_when_a_worker_is_killed_and_stays_on_this_mach
     pytest.importorskip("ray")
     for number in range(10):
         shutil.copy(demo / "video.mp4", f"in/{number}.mp4")
-    cli("infer", "in", "--format", "json", "-o", "plain")
+    options = ["--format", "json", "--threads", "1"]  # On another number of threads, sums round differently.
+    cli("infer", "in", *options, "-o", "plain")
     tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect", "-o", "trace"]
-    with subprocess.Popen(
-        [*tracer, *COMMAND, "infer", "--ray", "in", "--workers", "2", "--format", "json", "-o", "ray"]
-    ) as run:
+    with subprocess.Popen([*tracer, *COMMAND, "infer", "--ray", "in", "--workers", "2", *options, "-o", "ray"]) as run:
         while not list(here.glob("ray/*.json")):
             assert run.poll() is None
             time.sleep(0.05)
