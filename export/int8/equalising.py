@@ -53,7 +53,7 @@ class Equalised:
         calibration = self.calibration
         maker = calibration.values[name].producer()
         if maker and maker.op_type == "DequantizeLinear":  # It holds whole steps already.
-            return Levels(nodes.array_of(nodes.source(maker, 1)), nodes.array_of(nodes.source(maker, 2)))
+            return Levels(nodes.constant(maker, 1), nodes.constant(maker, 2))
         if maker and maker.op_type in ("MaxPool", "Resize") and name in calibration.inside:
             return self.levels(name_of(nodes.source(maker)))  # It passes integers through only if both sides agree.
         low = float((calibration.low[name] / self.stretch[name]).min())
