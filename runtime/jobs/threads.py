@@ -1,13 +1,13 @@
 """Work in threads: a generator ahead of its reader, and several videos at once."""
 
-import itertools
+import operator
 import os
 import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import TypeVar
 
 import cv2
@@ -43,7 +43,12 @@ class _OpenCvOnOneThread:
                 cv2.setNumThreads(self._before)
 
 
-opencv_on_one_thread = _OpenCvOnOneThread()
+_opencv_on_one_thread = _OpenCvOnOneThread()
+
+
+def sharing_cores(videos: Iterable[object]) -> AbstractContextManager[None]:
+    """For as long as these are read side by side. An iterator that does not tell its length counts as several."""
+    return _opencv_on_one_thread if operator.length_hint(videos, 2) > 1 else nullcontext()
 
 
 def attempt(work: Callable[[T], R], item: T) -> R | UserError:
@@ -67,13 +72,11 @@ def in_flight(work: Callable[[T], R], items: Iterable[T], cores: int) -> Iterato
     Outcomes come in the items' order, and items are taken only a little ahead of them.
     """
     count = min(max(cores // 2, 3), 8) if cores > 1 else 1
-    rest = iter(items)
-    opening = list(itertools.islice(rest, 2))
     pool = ThreadPoolExecutor(count, "slrdeploy-video")
     running: deque[Future[R | UserError]] = deque()
-    with opencv_on_one_thread if len(opening) > 1 else nullcontext():
+    with sharing_cores(items):
         try:
-            for item in itertools.chain(opening, rest):
+            for item in items:
                 running.append(pool.submit(attempt, work, item))
                 if len(running) > 2 * count:
                     yield running.popleft().result()

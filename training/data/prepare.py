@@ -16,7 +16,7 @@ from slrdeploy.runtime.errors import UserError
 from slrdeploy.runtime.framing.clip import Clip, NoSignerError, framer_for, stack
 from slrdeploy.runtime.framing.crop import Framer, ReplayFramer
 from slrdeploy.runtime.hardware import usable_cores
-from slrdeploy.runtime.jobs.threads import opencv_on_one_thread
+from slrdeploy.runtime.jobs.threads import sharing_cores
 from slrdeploy.runtime.model.spec import Spec, Stage, View
 from slrdeploy.runtime.progress import track
 from slrdeploy.runtime.storage import cache_dir, key_of, remember
@@ -107,7 +107,7 @@ def prepare(
             problems.append(f"{sample.video}: the signer is in only {len(item)} of its {spec.view.frames} frames")
         return problems or item
 
-    with opencv_on_one_thread, ThreadPoolExecutor(usable_cores()) as pool:
+    with sharing_cores(samples), ThreadPoolExecutor(usable_cores()) as pool:
         outcomes = list(
             track(
                 pool.map(attempt, samples),

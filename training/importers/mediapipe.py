@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from slrdeploy.runtime import hardware
@@ -97,7 +96,7 @@ def on_this_cpu(hands: Hands, cores: int) -> Networks:
         return cpu_runner(graph, network.stage, 1)
 
     runners = {network.stage: runner(network) for network in networks(hands)}
-    return lambda stage, pictures: np.concatenate([runners[stage]({PIXELS: each[None]}) for each in pictures])
+    return lambda stage, pictures: runners[stage]({PIXELS: pictures})
 
 
 def weights(network: Network) -> bytes:

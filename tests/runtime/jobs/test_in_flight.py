@@ -1,3 +1,5 @@
+import threading
+
 import cv2
 import pytest
 
@@ -29,3 +31,13 @@ def test_the_last_of_two_overlapping_batches_puts_opencv_back_even_if_it_is_aban
     assert cv2.getNumThreads() == 1
     second.close()
     assert cv2.getNumThreads() == 3
+
+
+def test_the_first_video_starts_before_a_slow_iterator_gives_the_second():
+    started = threading.Event()
+
+    def slow():
+        yield "first"
+        yield started.wait(30)
+
+    assert list(in_flight(lambda item: started.set() or item, slow(), cores=2)) == ["first", True]
