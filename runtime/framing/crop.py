@@ -7,7 +7,7 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from slrdeploy.runtime.arrays import Array, Pixels
+from slrdeploy.runtime.arrays import Pixels
 from slrdeploy.runtime.model.spec import View
 from slrdeploy.runtime.video.render import Box, Renderer, part_within
 from slrdeploy.runtime.video.sampling import Sampled
@@ -48,10 +48,8 @@ class Cropper:
 
     def __call__(self, item: Sampled, box: Box) -> Crop:
         pixels = self._render(item.frame, box, self._size, self._size)
-        motion = 0.0
-        if self._previous and self._previous.box == box:
-            changed = changes(pixels, self._previous.pixels)
-            motion = np.count_nonzero(changed) / changed.size
+        previous = self._previous
+        motion = changed_share(pixels, previous.pixels) if previous and previous.box == box else 0.0
         self._previous = Crop(pixels, item.ticks, item.frame.index, box, motion, motion > CUT_SHARE)
         return self._previous
 
@@ -81,11 +79,11 @@ class ReplayFramer(Framer):
         return [self._crop(item, box)] if box else []
 
 
-def changes(first: Pixels, second: Pixels) -> Array:
-    """On a grid of 32 by 32, where two crops differ sharply."""
+def changed_share(first: Pixels, second: Pixels) -> float:
+    """The share of a grid of 32 by 32 in which two crops differ sharply."""
     small = (cv2.resize(pixels, (32, 32), interpolation=cv2.INTER_NEAREST) for pixels in (first, second))
-    changed: Array = cv2.inRange(cv2.absdiff(*small), (0, 0, 0), (SHARP,) * 3) == 0
-    return changed
+    alike = cv2.inRange(cv2.absdiff(*small), (0, 0, 0), (SHARP,) * 3)
+    return 1 - np.count_nonzero(alike) / alike.size
 
 
 def centre_crop(pixels: Pixels, view: View) -> Pixels:

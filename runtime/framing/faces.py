@@ -8,13 +8,19 @@ from typing import NamedTuple
 
 import cv2
 
-from slrdeploy.runtime.arrays import Array
+from slrdeploy.runtime.arrays import Array, Pixels
 from slrdeploy.runtime.video.frame import Frame
 from slrdeploy.runtime.video.render import Box, Renderer
 
 # In face widths. The middle 7/8 of this box reaches 2.3 to each side, 1 above and 3.6 below the face's centre.
 BOX_SIDE = 5.25
 BOX_DROP = 1.3
+
+_HEAD = (slice(9, 25), slice(25, 39))
+_AROUND_THE_HEAD = (slice(5, 29), slice(21, 43))
+"""On a grid of 64 by 64 over that box. The second leaves the head a third of a face's width to move in."""
+_ALIKE = 0.8
+"""The correlation from which two pictures show the same head."""
 
 _STRICT, _LENIENT = "alt2", "default"
 _WINDOWS = {_STRICT: 20, _LENIENT: 24}
@@ -48,9 +54,8 @@ def search(frame: Frame, picture: Box, *, thorough: bool, smallest: float = 1, i
     any shade is brightest in red, so `in_red` finds faces that are too dark in gray, or partly behind a hand.
     """
     kind = _LENIENT if thorough and not in_red else _STRICT
-    scale = min((360 if thorough else 140) / min(picture[2:]), (1000 if thorough else 400) / max(picture[2:]))
     window = _WINDOWS[kind]
-    scale = min(scale, window / smallest)
+    scale = min(_scale(picture, thorough=thorough), window / smallest)
     image = Renderer()(frame, picture, max(round(picture.width * scale), 1), max(round(picture.height * scale), 1))
     hits: list[Face] = []
     for level in reversed(range(int(math.log(max(min(image.shape[:2]) / window, 1), _STEP)) + 1)):
@@ -72,6 +77,21 @@ def look_near(frame: Frame, face: Face, neighbours: int = 3, in_red: bool = Fals
     for x, y, width in _detect(_gray(Renderer()(frame, box, size, size), in_red), _STRICT, 1.08, neighbours, (22, 42)):
         return Face(box.left + x * side / size, box.top + y * side / size, width * side / size)
     return None
+
+
+def is_large(face: Face, picture: Box) -> bool:
+    """Whether the quick search can see it."""
+    return face.width * _scale(picture, thorough=False) > _STEP * _WINDOWS[_STRICT]
+
+
+def has_same_head(crop: Pixels, earlier: Pixels) -> bool:
+    """Whether two crops of one signing space show the same head in about its place. It needs no cascade."""
+    now, then = (cv2.resize(_gray(each, False), (64, 64), interpolation=cv2.INTER_AREA) for each in (crop, earlier))
+    return bool(cv2.matchTemplate(now[_AROUND_THE_HEAD], then[_HEAD], cv2.TM_CCOEFF_NORMED).max() > _ALIKE)
+
+
+def _scale(picture: Box, *, thorough: bool) -> float:
+    return min((360 if thorough else 140) / min(picture[2:]), (1000 if thorough else 400) / max(picture[2:]))
 
 
 def _gray(image: Array, in_red: bool) -> Array:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from slrdeploy.runtime.arrays import Pixels
 from slrdeploy.runtime.framing import faces
 from slrdeploy.runtime.framing.chooser import Follower
-from slrdeploy.runtime.framing.crop import Crop, Cropper, changes
+from slrdeploy.runtime.framing.crop import Crop, Cropper, changed_share
 from slrdeploy.runtime.framing.faces import Face
+from slrdeploy.runtime.framing.finder import FaceFinder
 from slrdeploy.runtime.model.spec import View
 from slrdeploy.runtime.video.frame import Frame
 from slrdeploy.runtime.video.render import Box, overlap, part_within
@@ -32,10 +33,6 @@ JOLT_SHARE = 0.08
 """A cut within one studio changes little. This much, out of calm, is one if the face has jumped too."""
 HIDDEN_SHARE = 0.15
 """With less of the crop changed since the box was set, a face that is not found is only hidden."""
-SHRINK = 0.65
-"""The share of its width below which a tracked face is not looked for."""
-HEAD = (slice(5, 12), slice(13, 19))
-"""Where the face lies on the grid of `changes`."""
 
 
 class _Sighting(NamedTuple):
@@ -77,7 +74,7 @@ class FaceFollower(Follower):
         self._chosen: Box | None = None
         """Around a face that was chosen over a larger one. Until the signer is lost, nothing else is searched."""
         self._state: _Seeking | _Tracking = _Seeking()
-        self._next_thorough = 0.0
+        self._finder = FaceFinder()
         self._last_motion = 0.0
 
     @property
@@ -89,7 +86,7 @@ class FaceFollower(Follower):
         return list(faces.search(frame, seen, thorough=False)) if seen else []
 
     def restart(self, face: Face) -> None:
-        self._state, self._chosen, self._next_thorough = _Seeking(lost=face), face.signing_space, 0
+        self._state, self._chosen, self._finder = _Seeking(lost=face), face.signing_space, FaceFinder()
 
     def push(self, item: Sampled) -> list[Crop]:
         state = self._state
@@ -135,7 +132,7 @@ class FaceFollower(Follower):
         is_cut = self._is_cut(state, item.frame, crop)
         if is_cut or now - state.seen_at > ABSENT_SECONDS + CHECK_SECONDS + item.frame.duration:
             self._state = _Seeking(since=now, next_look=now, lost=state.face)
-            self._next_thorough, self._chosen = now, None
+            self._finder, self._chosen = FaceFinder(), None
             return (state.doubtful if is_cut else []) + self._seek(self._state, item)
         if now >= state.next_look:
             return self._look_again(state, item, crop)
@@ -152,9 +149,13 @@ class FaceFollower(Follower):
         return crop.after_cut
 
     def _look_again(self, state: _Tracking, item: Sampled, crop: Crop) -> list[Crop]:
-        now, changed = item.frame.time, changes(crop.pixels, state.anchor_pixels)
-        found = state.face if changed[HEAD].mean() < 0.2 else self._find(item.frame, state.face)
-        if found is None and changed.mean() < HIDDEN_SHARE:
+        now = item.frame.time
+        found: Face | None = state.face
+        if faces.has_same_head(crop.pixels, state.anchor_pixels):
+            self._finder.confirm(item.frame, self._picture(item.frame), state.face)
+        else:
+            found = self._find(item.frame, state.face)
+        if found is None and changed_share(crop.pixels, state.anchor_pixels) < HIDDEN_SHARE:
             found = state.face
         stays = found is not None and state.face.is_near(found)
         state.next_look = now + (CHECK_SECONDS if stays else 2 * PROBE_SECONDS)
@@ -169,15 +170,7 @@ class FaceFollower(Follower):
         return [*confirmed, crop]
 
     def _find(self, frame: Frame, expected: Face | None) -> Face | None:
-        """A face that is being tracked needs less evidence where it was, and cannot have become much smaller."""
-        is_tracked = isinstance(self._state, _Tracking)
-        smallest = SHRINK * expected.width if expected and is_tracked else 1
-        face = expected and faces.look_near(frame, expected, 1 if is_tracked else 3)
-        picture = part_within(frame, self._chosen or self._region)
-        face = face or next(faces.search(frame, picture, thorough=False, smallest=smallest), None)
-        if face is None and frame.time >= self._next_thorough:
-            self._next_thorough = frame.time + (CHECK_SECONDS if frame.time < BACKLOG_SECONDS else BACKLOG_SECONDS / 2)
-            face = next(faces.search(frame, picture, thorough=True, smallest=smallest), None)
-            if face is None and not is_tracked:
-                face = next(faces.search(frame, picture, thorough=True, in_red=True), None)
-        return face
+        return self._finder.find(frame, self._picture(frame), expected, is_tracked=isinstance(self._state, _Tracking))
+
+    def _picture(self, frame: Frame) -> Box:
+        return part_within(frame, self._chosen or self._region)

@@ -3,6 +3,7 @@ import pytest
 from support import crops_of, ffmpeg
 
 from slrdeploy import UserError
+from slrdeploy.runtime.framing import faces
 from slrdeploy.runtime.framing.faces import BOX_SIDE
 from slrdeploy.runtime.model.spec import CONFIDENT
 from slrdeploy.training.drawn.clips import draw
@@ -81,3 +82,33 @@ def test_textures_are_no_signer(tmp_path):
         video = ffmpeg("-f", "lavfi", "-i", f"{name}=s=640x360", "-t", 2, "-pix_fmt", "yuv420p", tmp_path / "a.mp4")
         with pytest.raises(UserError, match="no signer"):
             crops_of(video)
+
+
+@pytest.fixture
+def searches(monkeypatch):
+    """For each search of the whole picture: its frame, and whether it was thorough."""
+    made, search = [], faces.search
+
+    def noted(frame, picture, *, thorough, **options):
+        made.append((frame.index, thorough))
+        return search(frame, picture, thorough=thorough, **options)
+
+    monkeypatch.setattr(faces, "search", noted)
+    return made
+
+
+def test_a_face_that_is_hidden_for_a_second_sets_off_no_thorough_search(searches):
+    clip = draw(["ME", "YOU", "WORK"], 1)
+    x, y = clip.keypoints[0, 0, :2].astype(int)
+    frames = clip.frames.copy()
+    frames[20:45, y - 25 : y + 25, x - 25 : x + 25] = 255
+    assert len(crops_of(frames, 25)) == len(frames)
+    assert 0 < sum(20 <= index < 45 for index, _ in searches) <= 2
+    assert not any(thorough for _, thorough in searches)
+
+
+@pytest.mark.parametrize(("shift", "is_same"), [(0, True), (12, True), (-12, True), (36, False), (-36, False)])
+def test_a_head_is_the_same_only_near_its_place(shift, is_same):
+    crop = crops_of(draw(["ME"], 1).frames, 25)[0].pixels
+    assert faces.has_same_head(np.roll(crop, shift, axis=1), crop) == is_same
+    assert not faces.has_same_head(np.full_like(crop, 120), crop)
