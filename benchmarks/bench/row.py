@@ -108,7 +108,8 @@ def measure(job: Job) -> Timing:
     for video in job.videos if on_gpu else job.videos[:1]:  # A GPU sets up each new shape once.
         pipeline.words(video)
     stages: defaultdict[str, float] = defaultdict(float)
-    chain.seconds = None if on_gpu else stages  # On a GPU, timing the stages slows them.
+    is_timed_apart = on_gpu or chain.may_overlap  # Timing such stages slows them.
+    chain.seconds = None if is_timed_apart else stages
     latencies: list[float] = []
     words: list[list[str]] = []
     while sum(latencies) < LEAST_SECONDS or len(latencies) < LEAST_RUNS:
@@ -121,7 +122,7 @@ def measure(job: Job) -> Timing:
     if on_gpu or chain.spec.is_tracked:
         chain.seconds = None
         batch_seconds = _seconds_in_flight(pipeline, job)
-    if on_gpu:
+    if is_timed_apart:
         chain.seconds, passes = stages, 1
         for video in job.videos:
             pipeline.words(video)

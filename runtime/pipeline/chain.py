@@ -49,8 +49,14 @@ class Chain:
         self._idle: queue.SimpleQueue[Engine] = queue.SimpleQueue()
         for lane in engine.lanes():
             self._idle.put(lane)
+        self._lane_count = self._idle.qsize()
         self._waiting: list[_Request] = []
         self._waiting_lock = threading.Lock()
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether two stages of one video gain from running at once, and would upset no timing."""
+        return self._lane_count > 1 and self.seconds is None
 
     def per_frame(self, given: Mapping[str, Array], wanted: Sequence[str]) -> Arrays:
         """The `wanted` tensors of up to a chunk of frames, by those per-frame stages that lead to them."""

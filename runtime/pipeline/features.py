@@ -1,6 +1,7 @@
 """What the per-frame stages make of one video's crops."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,11 +68,14 @@ class FeatureExtractor:
     def __init__(self, chain: Chain) -> None:
         self._chain, spec = chain, chain.spec
         self._wanted = list(dict.fromkeys([*spec.head.inputs, *filter(None, [spec.keypoints])]))
-        self._strided = [
+        strided = [
             OnKeyFrames(chain, stage, chain.strides[stage.name])
             for stage in spec.frame_stages
             if stage.name in chain.strides
         ]
+        self._strided = [[each] for each in strided]
+        if chain.may_overlap and len(strided) > 1 and all(each.stage.inputs == (PIXELS,) for each in strided):
+            self._strided = [strided]
         self._end_tick: int | None = None
         self._ended_on_a_cut = False
 
@@ -85,12 +89,23 @@ class FeatureExtractor:
             motion[0] = 0
         self._ended_on_a_cut = chunk[-1].after_cut
         given = tensors_of(chunk, self._chain.spec)
-        for strided in self._strided:
-            given[strided.stage.output] = strided(given, motion, continues=continues)
+        for group in self._strided:
+            given |= _side_by_side(group, given, motion, continues=continues)
         tensors = self._chain.per_frame(given, self._wanted)
         repeats = [len(crop.ticks) for crop in chunk]
         repeated = {name: np.repeat(array, repeats, axis=0) for name, array in tensors.items()}
         return Features(repeated, np.repeat(motion, repeats), first.ticks.start, first.after_cut)
+
+
+def _side_by_side(
+    stages: Sequence[OnKeyFrames], given: Mapping[str, Array], motion: Array, *, continues: bool
+) -> dict[str, Array]:
+    """A few key frames seldom divide evenly among the cores, so one stage's fill the gaps that another's leave."""
+    first, *others = stages
+    with ThreadPoolExecutor(thread_name_prefix="slrdeploy-stage") as pool:
+        later = {each.stage.output: pool.submit(each, given, motion, continues=continues) for each in others}
+        outputs = {first.stage.output: first(given, motion, continues=continues)}
+    return outputs | {name: future.result() for name, future in later.items()}
 
 
 class Chunker:

@@ -1,7 +1,10 @@
+import threading
+
 import numpy as np
 import pytest
 from support import crops_of
 
+from slrdeploy.runtime.engines.protocol import Engine
 from slrdeploy.runtime.model.spec import CONFIDENT
 from slrdeploy.runtime.pipeline.chain import Chain
 from slrdeploy.runtime.pipeline.features import FeatureExtractor, Features, chunked
@@ -63,3 +66,31 @@ def test_any_per_frame_stage_can_run_on_key_frames(model):
         errors = np.linalg.norm(strided.tensors[name] - every.tensors[name], axis=1)
         assert 0.4 < np.mean(errors < 1e-3) < 0.8  # The key frames themselves are exact.
         assert errors.mean() < 0.25 * np.linalg.norm(every.tensors[name] - every.tensors[name].mean(0), axis=1).mean()
+
+
+def test_stages_that_run_side_by_side_give_what_they_give_in_turn(model):
+    crops = crops_of(draw(DEMO_SENTENCE, 1).frames, 25, **model.spec.view.model_dump(exclude={"fps"}))
+    meeting = threading.Barrier(2, timeout=30)
+
+    class Lanes(Engine):
+        name = "lanes"
+
+        def __init__(self, count):
+            self.count = count
+
+        def lanes(self):
+            return [self] * self.count
+
+        def run(self, stage, tensors):
+            if self.count > 1 and stage.reads_pixels:
+                meeting.wait()
+            return model.chain.engine.run(stage, tensors)
+
+    in_turn, together = (
+        Features.join(
+            list(map(FeatureExtractor(Chain(model.spec, Lanes(count), {"frames": 2, "pose": 4})), chunked(crops, 24)))
+        )
+        for count in (1, 2)
+    )
+    for name, expected in in_turn.tensors.items():
+        np.testing.assert_array_equal(together.tensors[name], expected)
