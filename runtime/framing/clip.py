@@ -62,7 +62,7 @@ class CropStream:
     def push(self, frame: Frame) -> list[Crop]:
         if self.origin is None:
             self.origin = frame.time
-        items = self._sampler.push(replace(frame, time=frame.time - self.origin))
+        items = self._sampler.push(replace(frame, time=frame.time - self.origin) if self.origin else frame)
         return self._noted([crop for item in items for crop in self._framer.push(item)])
 
     def finish(self) -> list[Crop]:

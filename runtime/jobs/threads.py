@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import TypeVar
 
 import cv2
+import numpy as np
 
 from slrdeploy.runtime.errors import UserError
 
@@ -51,6 +52,14 @@ def sharing_cores(videos: Iterable[object]) -> AbstractContextManager[None]:
     return _opencv_on_one_thread if operator.length_hint(videos, 2) > 1 else nullcontext()
 
 
+def _keep_freed_memory() -> None:
+    """Without this, glibc returns each video's frames to the kernel, and the next video faults them in page by page.
+
+    By mallopt(3), freeing one large block makes it keep up to twice that size. The block itself is never touched.
+    """
+    np.empty(16 << 20, np.uint8)
+
+
 def attempt(work: Callable[[T], R], item: T) -> R | UserError:
     """A bad input gives its error in place of a result, so that the others go on."""
     try:
@@ -71,6 +80,7 @@ def in_flight(work: Callable[[T], R], items: Iterable[T], cores: int) -> Iterato
 
     Outcomes come in the items' order, and items are taken only a little ahead of them.
     """
+    _keep_freed_memory()
     count = min(max(cores // 2, 3), 8) if cores > 1 else 1
     pool = ThreadPoolExecutor(count, "slrdeploy-video")
     running: deque[Future[R | UserError]] = deque()

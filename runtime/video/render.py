@@ -1,6 +1,5 @@
 """Cut a box out of a frame: upright, scaled, and only then converted to RGB."""
 
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -27,8 +26,7 @@ class Box(NamedTuple):
     height: float
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     """All that a filter graph depends on in a frame."""
 
     width: int

@@ -113,9 +113,10 @@ class VideoFile:
             if ends_early(file, container.format.name):
                 raise UserError(f"{self.name}: the file is truncated")
         count, end = 0, 0.0
+        units = [float(each.time_base or 0) for each in container.streams]
         for packet in container.demux():
-            if packet.pts is not None and packet.time_base:
-                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if packet.pts is not None:
+                end = max(end, (packet.pts + (packet.duration or 0)) * units[packet.stream_index])
             if packet.stream_index == stream.index:
                 if packet.is_corrupt:
                     raise UserError(f"{self.name}: the file is truncated or corrupt at frame {count}")
