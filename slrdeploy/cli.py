@@ -135,6 +135,7 @@ def bench(
     compile: Annotated[bool, Option(help="Let tuned PyTorch try torch.compile, which takes minutes.")] = True,
     live: Annotated[bool, Option("--live", help="Replay at the video's own rate, and time the commits.")] = False,
     also: Annotated[list[Path] | None, Option(help="Time another bundle too, such as a distilled one.")] = None,
+    rounds: Annotated[int, Option(min=1, help="Time the rows in turn this often, which evens out a busy machine.")] = 1,
     device: PlaceOption = "auto",
     threads: ThreadsOption = None,
 ) -> None:
@@ -152,7 +153,9 @@ def bench(
         figures = live_delay.measure(model, videos or [], resources)
         console.say(live_delay.describe(figures))
     else:
-        figures = rows.run(model, videos or [], resources, checkpoint, also or [], peers=peers, compile=compile)
+        figures = rows.run(
+            model, videos or [], resources, checkpoint, also or [], peers=peers, compile=compile, rounds=rounds
+        )
         console.show(report.tables(figures))
     write_json(json_file, figures)
     if plot and not live:

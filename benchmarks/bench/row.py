@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Literal
 
 from pydantic import Field
@@ -58,6 +59,18 @@ class Timing(Record):
     """One pass with several videos in flight. One video at a time leaves a GPU idle, and tracking leaves cores so."""
     peak_megabytes: float | None
     words: list[list[str]]
+
+
+def pooled(rounds: Sequence[Timing]) -> Timing:
+    """All the rounds' passes, and the median of their other times."""
+    batches = [each.batch_seconds for each in rounds if each.batch_seconds]
+    together = {
+        "latencies": [seconds for each in rounds for seconds in each.latencies],
+        "startup": median(each.startup for each in rounds),
+        "stages": {name: median(each.stages.get(name, 0) for each in rounds) for name in rounds[0].stages},
+        "batch_seconds": median(batches) if batches else None,
+    }
+    return rounds[0].model_copy(update=together)
 
 
 @dataclass(frozen=True)

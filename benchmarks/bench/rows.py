@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from slrdeploy.benchmarks.bench import peers as stock
-from slrdeploy.benchmarks.bench.row import Job, Timing
+from slrdeploy.benchmarks.bench.row import Job, Timing, pooled
 from slrdeploy.export.loading import BACKENDS, source_model
 from slrdeploy.runtime import hardware
 from slrdeploy.runtime.arrays import Pixels
@@ -53,17 +53,20 @@ def run(
     *,
     peers: bool = False,
     compile: bool = True,
+    rounds: int = 1,
 ) -> dict[str, Any]:
-    """`others` are further bundles, timed against this one's baselines."""
+    """`others` are further bundles, timed against this one's baselines. Each of the `rounds` times every row."""
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(model, videos, resources, Path(scratch))
         jobs = bench.baseline_jobs(checkpoint, compile=compile)
         if peers:
             jobs += bench.peer_jobs(checkpoint)
-        for job in jobs + bench.backend_jobs(others):
-            bench.time(job, f" ({job.bundle.name})" if job.bundle in others else "")
-        for job in bench.skipping_jobs(jobs):
-            bench.time(job, ", same frames")
+        jobs += bench.backend_jobs(others)
+        for _ in range(rounds):
+            for job in jobs:
+                bench.time(job, f" ({job.bundle.name})" if job.bundle in others else "")
+            for job in bench.skipping_jobs(jobs):
+                bench.time(job, ", same frames")
     figures = bench.figures()
     if not any(row["kind"] == "backend" for row in figures["rows"]):
         raise UserError("no back end ran. " + " ".join(bench.notes))
@@ -90,7 +93,9 @@ class Bench:
                 self._frames += len(crop.ticks)
                 if number % 8 == 0 and len(self._samples) < 32:
                     self._samples.append(centre_crop(crop.pixels, spec.view))
-        self._rows: list[dict[str, Any]] = []
+        self._timings: dict[str, list[Timing]] = {}
+        self._rows: dict[str, dict[str, Any]] = {}
+        """Both by the job, as JSON."""
         self.notes = list(self._bundle.manifest.caveats)
 
     def baseline_jobs(self, checkpoint: Path | None = None, *, compile: bool) -> list[Job]:
@@ -117,7 +122,7 @@ class Bench:
 
     def skipping_jobs(self, timed: Sequence[Job]) -> list[Job]:
         """The fastest stock pipeline again, on our key frames. No row's speed is a multiple of this one's."""
-        speeds = {row["name"]: row["fps"] for row in self._rows}
+        speeds = {row["name"]: row["fps"] for row in self._rows.values()}
         peers = [job for job in timed if job.name in stock.PEERS and NAMES[job.name] in speeds]
         strides = {name: stride for name, stride in self._bundle.variant("cpu").strides.items() if stride > 1}
         if not peers or not strides:
@@ -140,21 +145,25 @@ class Bench:
         return jobs
 
     def time(self, job: Job, suffix: str = "", timeout: float | None = None) -> None:
-        """A row that fails leaves a note in its place."""
+        """A job that is timed again adds to its row. One that fails leaves a note."""
         name = NAMES.get(job.name, job.name) + suffix
         log.info("Timing %s", name)
         try:
-            self._rows.append(_summarise(name, job.kind, _launch(job, timeout), self._frames, len(self.clips)))
+            timing = _launch(job, timeout)
         except UserError as error:
             self.notes.append(f"No {name}: {error}.")
+            return
+        key = job.model_dump_json()
+        self._timings.setdefault(key, []).append(timing)
+        self._rows[key] = _summarise(name, job.kind, pooled(self._timings[key]), self._frames, len(self.clips))
 
     def figures(self) -> dict[str, Any]:
         return {
             "model": self._bundle.spec.architecture,
             "input": {"clips": len(self.clips), "frames": self._frames, "drawn": self._is_drawn},
             "machine": machine(self._resources),
-            "rows": _related(self._rows),
-            "notes": self.notes,
+            "rows": _related(list(self._rows.values())),
+            "notes": list(dict.fromkeys(self.notes)),
         }
 
     def _job(self, kind: str, name: str, **details: Any) -> Job:

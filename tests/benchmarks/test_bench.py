@@ -95,3 +95,20 @@ def test_the_gpu_run_writes_as_it_goes_and_outlives_a_failing_or_late_row(isolat
     written = (tmp_path / "report.md").read_text()
     for part in ("no preset 'no-such-preset'", "missing.mp4: no such file", "no time left", "| onnx-cpu (cpu, fp32) |"):
         assert part in written
+
+
+def test_rounds_take_the_rows_in_turn_and_give_each_its_median(isolated, monkeypatch):
+    launched = []
+
+    def launch(job, timeout):
+        seconds = (9, 1, 2)[launched.count(job.name)]
+        launched.append(job.name)
+        times = {"startup": seconds, "latencies": [seconds] * 3, "stages": {"head": seconds}, "batch_seconds": seconds}
+        return Timing(detail="", device="cpu", peak_megabytes=None, words=[["A"]] * 3, **times)
+
+    monkeypatch.setattr(bench_rows, "_launch", launch)
+    figures = bench_rows.run(isolated / "exported", [], Resources("cpu"), rounds=3)
+    count, frames = len(figures["rows"]), figures["input"]["frames"]
+    assert launched == launched[:count] * 3
+    for row in figures["rows"]:
+        assert (row["runs"], row["startup_s"], row["fps"], row["batch_fps"]) == (9, 2, frames / 6, frames / 2)
