@@ -54,7 +54,7 @@ class Timing(Record):
     latencies: list[float]
     """Whole passes over the videos, in their order."""
     stages: dict[str, float]
-    """Seconds for one pass."""
+    """Seconds for one pass. Where that pass is apart from the latencies, "other" holds the rest of it."""
     batch_seconds: float | None
     """One pass with several videos in flight. One video at a time leaves a GPU idle, and tracking leaves cores so."""
     peak_megabytes: float | None
@@ -137,8 +137,8 @@ def measure(job: Job) -> Timing:
         batch_seconds = _seconds_in_flight(pipeline, job)
     if is_timed_apart:
         chain.seconds, passes = stages, 1
-        for video in job.videos:
-            pipeline.words(video)
+        seconds = seconds_to_finish(map(pipeline.words, job.videos))
+        stages["other"] = max(seconds - sum(stages.values()), 0)
     status = Path("/proc/self/status")
     peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
     return Timing(

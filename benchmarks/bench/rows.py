@@ -223,7 +223,8 @@ def _launch(job: Job, timeout: float | None) -> Timing:
 
 def _summarise(name: str, kind: str, timing: Timing, frames: int, clips: int) -> dict[str, Any]:
     one_pass = float(np.median(np.reshape(timing.latencies, (-1, clips)), axis=0).sum())
-    stages = timing.stages | {"other": max(one_pass - sum(timing.stages.values()), 0)}
+    stages = dict(timing.stages)
+    stages.setdefault("other", max(one_pass - sum(stages.values()), 0))
     return {
         "name": name,
         "kind": kind,
