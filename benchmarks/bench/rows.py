@@ -93,9 +93,8 @@ class Bench:
                 self._frames += len(crop.ticks)
                 if number % 8 == 0 and len(self._samples) < 32:
                     self._samples.append(centre_crop(crop.pixels, spec.view))
-        self._timings: dict[str, list[Timing]] = {}
-        self._rows: dict[str, dict[str, Any]] = {}
-        """Both by the job, as JSON."""
+        self._timings: dict[tuple[str, str, str], list[Timing]] = {}
+        """By a row's name, its kind, and its job as JSON."""
         self.notes = list(self._bundle.manifest.caveats)
 
     def baseline_jobs(self, checkpoint: Path | None = None, *, compile: bool) -> list[Job]:
@@ -122,7 +121,7 @@ class Bench:
 
     def skipping_jobs(self, timed: Sequence[Job]) -> list[Job]:
         """The fastest stock pipeline again, on our key frames. No row's speed is a multiple of this one's."""
-        speeds = {row["name"]: row["fps"] for row in self._rows.values()}
+        speeds = {row["name"]: row["fps"] for row in self._rows()}
         peers = [job for job in timed if job.name in stock.PEERS and NAMES[job.name] in speeds]
         strides = {name: stride for name, stride in self._bundle.variant("cpu").strides.items() if stride > 1}
         if not peers or not strides:
@@ -153,18 +152,22 @@ class Bench:
         except UserError as error:
             self.notes.append(f"No {name}: {error}.")
             return
-        key = job.model_dump_json()
-        self._timings.setdefault(key, []).append(timing)
-        self._rows[key] = _summarise(name, job.kind, pooled(self._timings[key]), self._frames, len(self.clips))
+        self._timings.setdefault((name, job.kind, job.model_dump_json()), []).append(timing)
 
     def figures(self) -> dict[str, Any]:
         return {
             "model": self._bundle.spec.architecture,
             "input": {"clips": len(self.clips), "frames": self._frames, "drawn": self._is_drawn},
             "machine": machine(self._resources),
-            "rows": _related(list(self._rows.values())),
+            "rows": _related(self._rows()),
             "notes": list(dict.fromkeys(self.notes)),
         }
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [
+            _summarise(name, kind, pooled(rounds), self._frames, len(self.clips))
+            for (name, kind, _), rounds in self._timings.items()
+        ]
 
     def _job(self, kind: str, name: str, **details: Any) -> Job:
         common = {"bundle": self._bundle.folder, "videos": self.clips, "is_drawn": self._is_drawn}

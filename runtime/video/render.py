@@ -134,10 +134,11 @@ class Renderer:
         steps = [("buffer", source), *([("format", rgb)] if layout.rgb else [])]
         steps += [(turn, "dir=cclock_flip" if turn == "transpose" else "") for turn in layout.turns]
         steps += [("crop", f"{w}:{h}:{x}:{y}:exact=1")]
-        if (w, h) != (out_w, out_h):  # On some processors, HD is scaled several times as fast from a fresh copy.
+        is_scaled = (w, h) != (out_w, out_h)
+        if is_scaled:  # On some processors, HD is scaled several times as fast from a fresh copy.
             steps += [("copy", "")]
         steps += [("scale", f"{out_w}:{out_h}:flags={self._interpolation}")]
-        if layout.format in _USUAL_FORMATS and not layout.is_hdr and (w, h) != (out_w, out_h) and out_w % 2 == 0:
+        if layout.format in _USUAL_FORMATS and not layout.is_hdr and is_scaled and out_w % 2 == 0:
             # Scaling and converting at once takes three times as long as one after the other, which needs even sizes.
             steps += [("format", "yuv422p"), *([("pad", f"iw:{out_h + 1}")] if out_h % 2 else []), ("scale", "")]
         steps += [("format", rgb), ("buffersink", "")]
