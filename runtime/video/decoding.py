@@ -103,7 +103,7 @@ def _pictures(first: Packet, rest: Iterator[Packet], stream: VideoStream, *, str
     # Entered anywhere but at an IDR picture, sound H.264 asks to forget pictures that the decoder never saw, and
     # `explode` takes that for damage. Real damage still marks the pictures that it reaches.
     explodes = strict and (stream.codec_context.name != "h264" or _IDR_SLICE in _h264_unit_types(first, stream))
-    stream.codec_context.options = {"max_pixels": MAX_PIXELS, "err_detect": "explode" if explodes else "0"}
+    stream.codec_context.options |= {"max_pixels": MAX_PIXELS, "err_detect": "explode" if explodes else "0"}
     for packet in itertools.chain([first], rest):
         try:
             yield from packet.decode()

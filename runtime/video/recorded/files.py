@@ -1,7 +1,6 @@
 """Video files."""
 
 import bisect
-import os
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import replace
@@ -55,7 +54,7 @@ class VideoFile:
         return self._timeline.seconds
 
     def _frames(self, unwanted: Collection[int]) -> Generator[Frame]:
-        with self.open() as (container, stream):
+        with self.open(quickly=True) as (container, stream):
             codec = stream.codec_context
             # Frame threads add almost half to the work, which only idle cores or large pictures repay.
             codec.thread_count = min(self._threads + 1, 16) if self._threads > 1 else 1
@@ -70,7 +69,7 @@ class VideoFile:
 
     @cached_property
     def _timeline(self) -> _Timeline:
-        with self.open(will_decode=False) as (container, stream):
+        with self.open(quickly=True) as (container, stream):
             shown = (packet for packet in self._packets(container, stream) if packet.size and not packet.is_discard)
             packets = [(packet.pts, packet.dts, packet.is_keyframe) for packet in shown]
             known = sorted(stamp for pts, dts, _ in packets if (stamp := dts if pts is None else pts) is not None)
@@ -86,19 +85,29 @@ class VideoFile:
             return _Timeline(seconds, known, float(stream.time_base), is_safe and is_timed and starts_cleanly)
 
     @contextmanager
-    def open(self, *, will_decode: bool = True) -> Iterator[tuple[InputContainer, VideoStream]]:
+    def open(self, *, quickly: bool = False) -> Iterator[tuple[InputContainer, VideoStream]]:
+        """Where H.264 does not state how far its frames are reordered, FFmpeg decodes several in order to guess.
+
+        `quickly` spares that: the decoder allows for the most that the standard does, and so loses no frame to a wrong
+        guess. AVI is left out, since its frames are timed by when the decoder gives them up.
+        """
         with self._bytes() as file:
-            if not file.seek(0, os.SEEK_END):
+            file.seek(0)
+            if not (opening := file.read(4)):
                 raise UserError(f"{self.name}: the file is empty")
             file.seek(0)
+        quickly = quickly and opening != b"RIFF"
         options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
-        if not will_decode:  # Opening decodes several frames, only to learn how far a decoder must reorder them.
+        if quickly:
             options["skip_frame"] = "nokey"
         try:
             with av.open(
                 f"file:{self._file}" if isinstance(self._file, Path) else self._file, "r", options=options
             ) as container:
-                yield container, video_stream(container, self.name)
+                stream = video_stream(container, self.name)
+                codec = stream.codec_context
+                codec.options = {"strict": "strict"} if quickly and codec.name == "h264" else {}
+                yield container, stream
         except av.FFmpegError as error:
             raise UserError(
                 f"{self.name}: not a video in a supported container, or truncated or corrupt ({error.strerror})"

@@ -1,8 +1,10 @@
 """One clock and one way to seek."""
 
 import json
+import re
 import shutil
 
+import av
 import numpy as np
 import pytest
 from support import ffmpeg
@@ -29,14 +31,35 @@ def test_a_trim_that_starts_within_an_open_group_of_pictures_is_read(tmp_path):
     assert planes(ffmpeg("-ss", 0.6, "-i", whole, "-c", "copy", tmp_path / "trimmed.mp4")) == planes(whole)[15:]
 
 
-def test_a_recording_that_starts_between_key_frames_is_read_from_the_next(tmp_path):
-    whole = ffmpeg(*PATTERN, *OPEN_GOP, tmp_path / "whole.ts")
+@pytest.mark.parametrize("codec", ["libx264", "mpeg2video"])
+def test_a_recording_that_starts_between_key_frames_is_read_from_the_next(tmp_path, codec):
+    whole = ffmpeg(*PATTERN, "-c:v", codec, *OPEN_GOP, tmp_path / "whole.ts")
     data, expected = whole.read_bytes(), planes(whole)
     for twentieths in range(1, 11):
         (tmp_path / "late.ts").write_bytes(data[len(data) // 188 * twentieths // 20 * 188 :])
         part = planes(tmp_path / "late.ts")
         assert len(part) >= len(expected) * (1 - twentieths / 20) - 15
         assert part == expected[-len(part) :]
+
+
+def without_reordering_depth(parameters):
+    """x264 ends an SPS with the depth, after four set bits and two equal codes. Many cameras leave all that out."""
+    bits, count = re.subn(r"1111(0001...)\1.*", "01", "".join(f"{byte:08b}" for byte in parameters[0]))
+    assert count == 1
+    return np.packbits(list(map(int, bits))).tobytes()
+
+
+@pytest.mark.parametrize("container", ["ts", "mkv", "mp4"])
+def test_no_frame_is_lost_where_reordering_starts_late_and_is_not_announced(tmp_path, container):
+    late = "-force_key_frames", "expr:lt(n,12)", "-x264-params", "bframes=3:b-adapt=0"
+    whole = ffmpeg(*PATTERN, "-c:v", "libx264", *late, tmp_path / "whole.ts")
+    with av.open(whole) as source, av.open(tmp_path / "silent.ts", "w") as target:
+        stream = target.add_stream_from_template(source.streams[0])
+        for old in filter(lambda packet: packet.size, source.demux()):
+            new = av.Packet(re.sub(rb"(?s)(?<=\0\0\x01)\x67.*?(?=\0\0\0\x01)", without_reordering_depth, bytes(old)))
+            new.pts, new.dts, new.time_base, new.stream = old.pts, old.dts, old.time_base, stream
+            target.mux(new)
+    assert planes(ffmpeg("-i", tmp_path / "silent.ts", "-c", "copy", tmp_path / f"copy.{container}")) == planes(whole)
 
 
 def test_a_picture_that_starts_late_is_timed_as_a_player_times_it(demo, cli, tmp_path):
