@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -50,8 +50,6 @@ class CropStream:
 
     def __init__(self, pace: Pace, framer: Framer) -> None:
         self._sampler, self._framer = Sampler(pace), framer
-        self.origin: float | None = None
-        """The first frame's time, which is that of tick 0."""
         self.has_signer = False
 
     @property
@@ -60,10 +58,7 @@ class CropStream:
         return self._sampler.tick
 
     def push(self, frame: Frame) -> list[Crop]:
-        if self.origin is None:
-            self.origin = frame.time
-        items = self._sampler.push(replace(frame, time=frame.time - self.origin) if self.origin else frame)
-        return self._noted([crop for item in items for crop in self._framer.push(item)])
+        return self._noted([crop for item in self._sampler.push(frame) for crop in self._framer.push(item)])
 
     def finish(self) -> list[Crop]:
         crops = [crop for item in self._sampler.finish() for crop in self._framer.push(item)]

@@ -44,14 +44,15 @@ class Cropper:
 
     def __init__(self, view: View) -> None:
         self._render, self._size = Renderer(view.interpolation), view.resize
-        self._previous: Crop | None = None
+        self._last_box: Box | None = None
+        self._last_grid: Pixels = np.zeros(0, np.uint8)
 
     def __call__(self, item: Sampled, box: Box) -> Crop:
         pixels = self._render(item.frame, box, self._size, self._size)
-        previous = self._previous
-        motion = changed_share(pixels, previous.pixels) if previous and previous.box == box else 0.0
-        self._previous = Crop(pixels, item.ticks, item.frame.index, box, motion, motion > CUT_SHARE)
-        return self._previous
+        grid = grid_of(pixels)
+        motion = changed_share(grid, self._last_grid) if box == self._last_box else 0.0
+        self._last_box, self._last_grid = box, grid
+        return Crop(pixels, item.ticks, item.frame.index, box, motion, motion > CUT_SHARE)
 
 
 class FixedFramer(Framer):
@@ -79,10 +80,14 @@ class ReplayFramer(Framer):
         return [self._crop(item, box)] if box else []
 
 
+def grid_of(pixels: Pixels) -> Pixels:
+    """The 32 by 32 points at which crops are compared."""
+    return np.asarray(cv2.resize(pixels, (32, 32), interpolation=cv2.INTER_NEAREST), np.uint8)
+
+
 def changed_share(first: Pixels, second: Pixels) -> float:
-    """The share of a grid of 32 by 32 in which two crops differ sharply."""
-    small = (cv2.resize(pixels, (32, 32), interpolation=cv2.INTER_NEAREST) for pixels in (first, second))
-    alike = cv2.inRange(cv2.absdiff(*small), (0, 0, 0), (SHARP,) * 3)
+    """The share of points in which two grids differ sharply."""
+    alike = cv2.inRange(cv2.absdiff(first, second), (0, 0, 0), (SHARP,) * 3)
     return 1 - np.count_nonzero(alike) / alike.size
 
 

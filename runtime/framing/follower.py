@@ -12,7 +12,7 @@ from typing import NamedTuple
 from slrdeploy.runtime.arrays import Pixels
 from slrdeploy.runtime.framing import faces
 from slrdeploy.runtime.framing.chooser import Follower
-from slrdeploy.runtime.framing.crop import Crop, Cropper, changed_share
+from slrdeploy.runtime.framing.crop import Crop, Cropper, changed_share, grid_of
 from slrdeploy.runtime.framing.faces import Face
 from slrdeploy.runtime.framing.finder import FaceFinder
 from slrdeploy.runtime.model.spec import View
@@ -155,7 +155,7 @@ class FaceFollower(Follower):
             self._finder.confirm(item.frame, self._picture(item.frame), state.face)
         else:
             found = self._find(item.frame, state.face)
-        if found is None and changed_share(crop.pixels, state.anchor_pixels) < HIDDEN_SHARE:
+        if found is None and changed_share(grid_of(crop.pixels), grid_of(state.anchor_pixels)) < HIDDEN_SHARE:
             found = state.face
         stays = found is not None and state.face.is_near(found)
         state.next_look = now + (CHECK_SECONDS if stays else 2 * PROBE_SECONDS)

@@ -49,6 +49,7 @@ _opencv_on_one_thread = _OpenCvOnOneThread()
 
 def sharing_cores(videos: Iterable[object]) -> AbstractContextManager[None]:
     """For as long as these are read side by side. An iterator that does not tell its length counts as several."""
+    _keep_freed_memory()
     return _opencv_on_one_thread if operator.length_hint(videos, 2) > 1 else nullcontext()
 
 
@@ -80,7 +81,6 @@ def in_flight(work: Callable[[T], R], items: Iterable[T], cores: int) -> Iterato
 
     Outcomes come in the items' order, and items are taken only a little ahead of them.
     """
-    _keep_freed_memory()
     count = min(max(cores // 2, 3), 8) if cores > 1 else 1
     pool = ThreadPoolExecutor(count, "slrdeploy-video")
     running: deque[Future[R | UserError]] = deque()

@@ -15,6 +15,8 @@ from slrdeploy.runtime.video import colour
 from slrdeploy.runtime.video.frame import Frame
 
 _USUAL_FORMATS = ("yuv420p", "yuvj420p", "nv12")
+COPIED_PIXELS = 512 * 512
+"""On some processors, a larger crop than this is scaled several times as fast from a fresh copy."""
 
 
 class Box(NamedTuple):
@@ -135,7 +137,7 @@ class Renderer:
         steps += [(turn, "dir=cclock_flip" if turn == "transpose" else "") for turn in layout.turns]
         steps += [("crop", f"{w}:{h}:{x}:{y}:exact=1")]
         is_scaled = (w, h) != (out_w, out_h)
-        if is_scaled:  # On some processors, HD is scaled several times as fast from a fresh copy.
+        if is_scaled and w * h > COPIED_PIXELS:
             steps += [("copy", "")]
         steps += [("scale", f"{out_w}:{out_h}:flags={self._interpolation}")]
         if layout.format in _USUAL_FORMATS and not layout.is_hdr and is_scaled and out_w % 2 == 0:

@@ -60,16 +60,21 @@ def longest_squeezed(spec: Spec) -> float:
 
 
 class Sampler:
-    """Gives tick `k`, at `k / rate` seconds, the nearest frame. The first frame's time must be 0."""
+    """Gives tick `k`, at `k / rate` seconds, the nearest frame. Times are counted from the first frame's."""
 
     def __init__(self, pace: Pace) -> None:
         self._pace = pace
         self._held: Frame | None = None
+        self._origin: float | None = None
         self.tick = 0
         """The first that has not been given out."""
 
     def push(self, frame: Frame) -> list[Sampled]:
         """The frame before this one, unless no tick falls to it."""
+        if self._origin is None:
+            self._origin = frame.time
+        if self._origin:
+            frame = replace(frame, time=frame.time - self._origin)
         held, self._held = self._held, frame
         if held is None:
             return []
@@ -88,9 +93,7 @@ class Sampler:
 
 
 def resample(frames: Iterable[Frame], pace: Pace) -> Iterator[Sampled]:
-    """Tick 0 is at the first frame, whatever its time."""
-    sampler, origin = Sampler(pace), None
+    sampler = Sampler(pace)
     for frame in frames:
-        origin = frame.time if origin is None else origin
-        yield from sampler.push(replace(frame, time=frame.time - origin))
+        yield from sampler.push(frame)
     yield from sampler.finish()
