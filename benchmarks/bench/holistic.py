@@ -16,7 +16,6 @@ from typing import Any
 import cv2
 
 STEP = 2
-LEAST_SECONDS = 3.0
 
 
 @functools.cache
@@ -53,7 +52,7 @@ def main() -> None:
     startup = time.time() - job["launched"]
     seconds_to_track(videos[0], step)
     latencies: list[float] = []
-    while sum(latencies) < LEAST_SECONDS:
+    while not latencies or sum(latencies) < job["seconds"]:
         latencies += (seconds_to_track(video, step) for video in videos)
     timing = {
         "detail": "keypoints alone, on every second frame",

@@ -44,6 +44,8 @@ class Job(Record):
     strides: dict[str, int] = Field(default_factory=dict)
     """Of a peer that skips the frames that we skip."""
     compile: bool = False
+    seconds: float = LEAST_SECONDS
+    """For at least this long, the videos are read again and again."""
     launched: float = 0
 
 
@@ -121,11 +123,11 @@ def measure(job: Job) -> Timing:
     for video in job.videos if on_gpu else job.videos[:1]:  # A GPU sets up each new shape once.
         pipeline.words(video)
     stages: defaultdict[str, float] = defaultdict(float)
-    is_timed_apart = on_gpu or chain.may_overlap  # Timing such stages slows them.
+    is_timed_apart = on_gpu or chain.overlaps_stages  # Timing such stages slows them.
     chain.seconds = None if is_timed_apart else stages
     latencies: list[float] = []
     words: list[list[str]] = []
-    while sum(latencies) < LEAST_SECONDS or len(latencies) < LEAST_RUNS:
+    while sum(latencies) < job.seconds or len(latencies) < LEAST_RUNS:
         words.clear()
         for video in job.videos:
             started = time.perf_counter()

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from slrdeploy.benchmarks.bench import peers as stock
-from slrdeploy.benchmarks.bench.row import Job, Timing, pooled
+from slrdeploy.benchmarks.bench.row import LEAST_SECONDS, Job, Timing, pooled
 from slrdeploy.export.loading import BACKENDS, source_model
 from slrdeploy.runtime import hardware
 from slrdeploy.runtime.arrays import Pixels
@@ -54,10 +54,11 @@ def run(
     peers: bool = False,
     compile: bool = True,
     rounds: int = 1,
+    seconds: float = LEAST_SECONDS,
 ) -> dict[str, Any]:
     """`others` are further bundles, timed against this one's baselines. Each of the `rounds` times every row."""
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(model, videos, resources, Path(scratch))
+        bench = Bench(model, videos, resources, Path(scratch), seconds)
         jobs = bench.baseline_jobs(checkpoint, compile=compile)
         if peers:
             jobs += bench.peer_jobs(checkpoint)
@@ -76,12 +77,14 @@ def run(
 class Bench:
     """One bundle on some clips, and the rows that have been timed so far."""
 
-    def __init__(self, model: Path, videos: Sequence[Path], resources: Resources, scratch: Path) -> None:
-        """With no videos, it draws some."""
+    def __init__(
+        self, model: Path, videos: Sequence[Path], resources: Resources, scratch: Path, seconds: float = LEAST_SECONDS
+    ) -> None:
+        """With no videos, it draws some. Each row is timed for at least `seconds`."""
         if not resources.allows("cpu"):
             hardware.require_gpu(resources.gpu_number)
         self._bundle, self._resources, self._scratch, self._is_drawn = Bundle(model), resources, scratch, not videos
-        spec = self._bundle.spec
+        self._seconds, spec = seconds, self._bundle.spec
         self.clips = expand(videos) or _draw_clips(scratch, spec.task)
         spec = spec.model_copy(update={"view": known_crop(spec.view)}) if self._is_drawn else spec
         if spec.is_tracked:  # Its frames can be counted without its networks.
@@ -170,8 +173,9 @@ class Bench:
         ]
 
     def _job(self, kind: str, name: str, **details: Any) -> Job:
-        common = {"bundle": self._bundle.folder, "videos": self.clips, "is_drawn": self._is_drawn}
-        return Job.model_validate({"kind": kind, "name": name, "resources": self._resources, **common, **details})
+        inputs = {"bundle": self._bundle.folder, "videos": self.clips, "is_drawn": self._is_drawn}
+        effort = {"resources": self._resources, "seconds": self._seconds}
+        return Job.model_validate({"kind": kind, "name": name, **inputs, **effort, **details})
 
 
 def machine(resources: Resources) -> dict[str, Any]:

@@ -54,9 +54,10 @@ class Chain:
         self._waiting_lock = threading.Lock()
 
     @property
-    def may_overlap(self) -> bool:
-        """Whether two stages of one video gain from running at once, and would upset no timing."""
-        return self._lane_count > 1 and self.seconds is None
+    def overlaps_stages(self) -> bool:
+        """Whether one video's strided stages run at once: none needs another, and that would upset no timing."""
+        inputs = [stage.inputs for stage in self.spec.frame_stages if stage.name in self.strides]
+        return len(inputs) > 1 and set(inputs) == {(PIXELS,)} and self._lane_count > 1 and self.seconds is None
 
     def per_frame(self, given: Mapping[str, Array], wanted: Sequence[str]) -> Arrays:
         """The `wanted` tensors of up to a chunk of frames, by those per-frame stages that lead to them."""

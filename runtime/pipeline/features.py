@@ -73,10 +73,8 @@ class FeatureExtractor:
             for stage in spec.frame_stages
             if stage.name in chain.strides
         ]
-        self._strided = [[each] for each in strided]
+        self._strided = [strided] if chain.overlaps_stages else [[each] for each in strided]
         """In groups that run side by side."""
-        if chain.may_overlap and len(strided) > 1 and all(each.stage.inputs == (PIXELS,) for each in strided):
-            self._strided = [strided]
         self._end_tick: int | None = None
         self._ended_on_a_cut = False
 

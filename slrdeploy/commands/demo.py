@@ -36,8 +36,8 @@ def run_demo(folder: Path) -> None:
     console.show(summary_table(export_checkpoint(checkpoint, ExportOptions(bundle))))
     log.info("$ slrdeploy infer video.mp4")
     text = slrdeploy.load(bundle).recognize(video).text
-    log.info("$ slrdeploy bench video.mp4 --no-compile")
-    console.show(report.tables(rows.run(bundle, [video], Resources(), compile=False)))
+    log.info("$ slrdeploy bench video.mp4 --no-compile --seconds 1")
+    console.show(report.tables(rows.run(bundle, [video], Resources(), compile=False, seconds=1)))
     console.say(f"Signed:     {' '.join(DEMO_SENTENCE)}\nRecognised: {text}")
     console.say(
         f"The signer and the signs are synthetic; the model saw neither this signer nor this sentence. See {folder}."

@@ -26,7 +26,7 @@ from slrdeploy.training.torch_engine import TorchEngine
 
 def test_every_row_with_peers_json_and_plot(isolated, cli, tmp_path):
     arguments = "--peers", "--no-compile", "--json", tmp_path / "b.json", "--plot", tmp_path / "b.png"
-    status, output, _ = cli("bench", "-m", isolated / "exported", *arguments)
+    status, output, _ = cli("bench", "-m", isolated / "exported", "--seconds", 0, *arguments)
     rows = {row["name"]: row for row in json.loads((tmp_path / "b.json").read_text())["rows"]}
     assert status == 0
     assert "untrained" in output
@@ -87,7 +87,7 @@ def test_a_rows_figures_follow_from_its_latencies():
 def test_the_gpu_run_writes_as_it_goes_and_outlives_a_failing_or_late_row(isolated, tmp_path):
     run = gpu_run.Run(tmp_path, tmp_path, [], minutes=5)
     run.prepare("no-such-preset")
-    run.benches["small"] = bench = bench_rows.Bench(isolated / "exported", [], Resources("cpu"), tmp_path)
+    run.benches["small"] = bench = bench_rows.Bench(isolated / "exported", [], Resources("cpu"), tmp_path, seconds=0)
     job = bench.backend_jobs()[-1]
     run.time(bench, job.model_copy(update={"videos": [tmp_path / "missing.mp4"]}))
     run.time(bench, job, keep=300)

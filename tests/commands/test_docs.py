@@ -88,7 +88,7 @@ def test_the_examples_run(page, demo, isolated, sentences, signs, cli, capsys, t
         elif kind == "output":
             assert without_figures(capsys.readouterr().out) == without_figures(block)
         for arguments in commands_in(block) if kind == "sh" else ():
-            status, _, log = cli(*arguments, *(["--no-compile"] if arguments[0] == "bench" else []))
+            status, _, log = cli(*arguments, *(["--no-compile", "--seconds", 0] if arguments[0] == "bench" else []))
             assert status == 0, (arguments, log)
 
 

@@ -94,7 +94,7 @@ def installed(tmp_path_factory):
 
 def test_a_bare_install_infers_and_benches_with_no_torch(installed, demo):
     assert installed("infer", demo / "video.mp4", "-m", demo / "exported", bare=True).stdout == SENTENCE + "\n"
-    bench = installed("bench", "-m", demo / "exported", bare=True)
+    bench = installed("bench", "-m", demo / "exported", "--seconds", "0", bare=True)
     assert "onnx-cpu" in bench.stdout
     assert "No PyTorch baselines: torch is not installed" in bench.stdout
     export = installed("export", "ckpt.pt", bare=True)

@@ -7,7 +7,7 @@ import pytest
 
 from slrdeploy import UserError
 from slrdeploy.export.verify import candidates
-from slrdeploy.export.verify.reference import Reference
+from slrdeploy.export.verify.reference import HEAD_LENGTHS, Reference
 from slrdeploy.runtime.engines import tensorrt_build
 from slrdeploy.runtime.model.bundle import Bundle
 from slrdeploy.training.drawn.clips import model_frames
@@ -23,7 +23,7 @@ needs_tensorrt = pytest.mark.skipif(
 def graphs(request):
     model = untrained_model(request.param)
     reference = Reference(model.spec, TorchEngine(model.stages))
-    traced, drawn = reference.traced(), reference.drawn()
+    traced, drawn = reference.traced(), reference.cases(2, HEAD_LENGTHS)
     return [
         (candidates.exact_graph(model.spec, s, model.stages[s.name], traced[s.name][0], drawn[s.name]), drawn[s.name])
         for s in model.spec.stages

@@ -99,7 +99,8 @@ class Signer:
 
     @staticmethod
     def _fixed(point: Array) -> tuple[int, int]:
-        return round(point[0] * 2**_SUBPIXEL), round(point[1] * 2**_SUBPIXEL)
+        x, y = point.tolist()
+        return round(x * 2**_SUBPIXEL), round(y * 2**_SUBPIXEL)
 
     def _line(self, image: Pixels, start: Array, end: Array, color: Array, width: float) -> None:
         thickness = max(round(width * self._unit), 1)
