@@ -126,13 +126,14 @@ def score_files(
 ) -> Report:
     """A reference with no hypothesis counts as all deletions, which is all that a CTM file can say of it."""
     found, others = match(dataset, samples, hypotheses)
-    present = _with_videos([replace(s, is_absent=s.is_absent and location(s.video) not in found) for s in samples])
+    located = functools.cache(location)
+    present = _with_videos([replace(s, is_absent=s.is_absent and located(s.video) not in found) for s in samples])
     if others:
         log.info("Passing over %d hypotheses of other videos: %s", len(others), some(others))
-    if missing := [sample.id for sample in present if location(sample.video) not in found]:
+    if missing := [sample.id for sample in present if located(sample.video) not in found]:
         log.warning("%d references have no hypothesis, and count as deletions: %s", len(missing), some(missing))
     nothing = Transcript("", ranking=())
-    heard = {sample: found.get(location(sample.video), nothing) for sample in present}
+    heard = {sample: found.get(located(sample.video), nothing) for sample in present}
     if task == "isolated" and not any(sample.span for sample in present):
         if unlabelled := [sample.id for sample in present if not sample.label]:
             raise UserError(f"{len(unlabelled)} references have no label: {some(unlabelled)}")

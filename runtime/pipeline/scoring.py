@@ -19,19 +19,23 @@ KEPT_ROWS = 64
 
 
 def align(reference: Sequence[str], hypothesis: Sequence[str], costs: tuple[int, int] = SCLITE_COSTS) -> list[Pair]:
-    """The cheapest alignment. Of the table of costs, only some rows are kept, and the rest are worked out again."""
+    """The cheapest alignment. Of the table of costs, only some rows are kept, and the rest are worked out again.
+
+    Costs are counted from that of pairing no words, so an insertion or a deletion is free, and a pair is a saving.
+    """
     swap, gap = costs
+    if_equal, if_different = np.int32(-2 * gap), np.int32(swap - 2 * gap)
     numbers = {word: number for number, word in enumerate(hypothesis)}
     got = np.array([numbers[word] for word in hypothesis], np.int32)
-    ramp = gap * np.arange(len(hypothesis) + 1, dtype=np.int32)
     pairs: list[Pair] = []
 
     def next_row(above: Array, word: str) -> Array:
-        row, width = above + gap, len(above)
-        matches = got[: width - 1] == numbers.get(word, -1)
-        np.minimum(row[1:], above[:-1] + np.int32(swap) * ~matches, out=row[1:])
-        below: Array = np.minimum.accumulate(row - ramp[:width]) + ramp[:width]  # insertions, for the whole row at once
-        return below
+        row, diagonal = above.copy(), above[:-1]
+        pairing = (
+            np.where(got[: len(diagonal)] == numbers[word], if_equal, if_different) if word in numbers else if_different
+        )
+        np.minimum(above[1:], diagonal + pairing, out=row[1:])
+        return np.minimum.accumulate(row, out=row)  # insertions, for the whole row at once
 
     def trace_back(top: Array, words: Sequence[str], j: int) -> int:
         """From column `j` of the row that follows `words`, up to the row `top`. Returns the column there."""
@@ -45,17 +49,18 @@ def align(reference: Sequence[str], hypothesis: Sequence[str], costs: tuple[int,
 
     def step_up(above: Array, row: Array, word: str, j: int) -> int:
         while j:
-            if row[j] == above[j - 1] + swap * (word != hypothesis[j - 1]):
+            if row[j] == above[j - 1] + (if_equal if word == hypothesis[j - 1] else if_different):
                 pairs.append((word, hypothesis[j - 1]))
                 return j - 1
-            if row[j] != row[j - 1] + gap:
+            if row[j] != row[j - 1]:
                 break
             j -= 1
             pairs.append((None, hypothesis[j]))
         pairs.append((word, None))
         return j
 
-    unpaired = trace_back(ramp, reference, len(hypothesis)) if reference else len(hypothesis)
+    top = np.zeros(len(hypothesis) + 1, np.int32)
+    unpaired = trace_back(top, reference, len(hypothesis)) if reference else len(hypothesis)
     return [*((None, word) for word in hypothesis[:unpaired]), *reversed(pairs)]
 
 

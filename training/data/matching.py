@@ -38,8 +38,7 @@ def match(
         # A video that `infer` met beside the data is no fault. A name that is almost right may be.
         if not fitting and (not hypothesis.identity or videos.named(hypothesis.name) & wanted):
             strays.append(hypothesis)
-    is_short = any(location(sample.video) not in found and not sample.is_absent for sample in scored)
-    if strays and is_short:
+    if strays and any(location(sample.video) not in found and not sample.is_absent for sample in scored):
         cause = ": the reference of that name is another video" if strays[0].identity else ""
         raise UserError(f"the hypothesis {strays[0].name!r} has no reference{cause}")
     if others and not found:
@@ -68,7 +67,13 @@ def _name(text: str) -> Name:
     """A path's parts, as they survive any format: no suffix, spaces, letter case or way of writing accents."""
     path = PurePosixPath(unicodedata.normalize("NFC", text.replace("\\", "/")))
     path = path.with_suffix("") if path.suffix.lower() in VIDEO_SUFFIXES else path
-    return tuple(ctm_name(part).casefold() for part in path.parts if part not in ("/", ".."))
+    return tuple(_plain(part) for part in path.parts if part not in ("/", ".."))
+
+
+@functools.lru_cache(256)
+def _plain(part: str) -> str:
+    """The same few folders are in every path."""
+    return ctm_name(part).casefold()
 
 
 class _Videos:
@@ -81,12 +86,10 @@ class _Videos:
         self._identity = functools.cache(identity)
         for sample in (*dataset.samples, *dataset.absent):
             video, given = location(sample.video), os.path.abspath(sample.video)  # noqa: PTH100
-            for own in (
-                sample.id,
-                os.path.relpath(given, dataset.root) if given.startswith(self._root.anchor) else given,
-            ):
+            relative = os.path.relpath(given, dataset.root) if given.startswith(self._root.anchor) else given
+            for own in {sample.id, relative}:
                 self._own[_name(own)].add(video)
-            for full in (_name(given), _name(str(video))):
+            for full in map(_name, {given, str(video)}):
                 for at in range(len(full)):
                     self._tails[full[at:]].add(video)
 
