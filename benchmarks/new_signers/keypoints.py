@@ -55,7 +55,7 @@ def main(data: Path) -> None:
     frames = sum(len(reference[video.stem]) for video in timed)
     print(f"slrdeploy: {frames / seconds:.0f} frames/s on {len(timed)} videos")
     if python := os.environ.get(HOLISTIC_VARIABLE):
-        job = {"videos": list(map(str, timed)), "launched": 0, "resources": {"threads": cores}, "step": 1}
+        job = {"videos": list(map(str, timed)), "launched": 0, "seconds": 0, "resources": {"threads": cores}, "step": 1}
         run = subprocess.run([python, "-P", HOLISTIC_SCRIPT], input=json.dumps(job).encode(), capture_output=True)
         theirs = json.loads(run.stdout.splitlines()[-1])["batch_seconds"]
         print(
