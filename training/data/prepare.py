@@ -29,7 +29,7 @@ from slrdeploy.training.importers import mediapipe
 
 log = logging.getLogger(__name__)
 
-FRAMING_VERSION = 5
+FRAMING_VERSION = 6
 """Raise it when the framing of the same video changes."""
 MAX_CLIP_SECONDS = 120
 UNFRAMED_ONE_IN = 10

@@ -97,7 +97,7 @@ class Excerpt:
         A seek can land anywhere, and a decoder may need more than one key frame to recover, so neither is trusted.
         """
         for key, earlier in index.entries(self._start):
-            with self._file.open() as (container, stream):
+            with self._file.open(quickly=True) as (container, stream):
                 container.seek(earlier.decoded_at, stream=stream)
                 packets = self._from_key(container, stream, key)
                 if (opening := next(packets, None)) is None:
@@ -112,7 +112,7 @@ class Excerpt:
                     for frame in itertools.chain([first], frames):
                         yield replace(frame, index=before + frame.index)
                     return
-        with self._file.open() as (container, stream):
+        with self._file.open(quickly=True) as (container, stream):
             yield from decode(self._whole(container.demux(stream)), stream, self.name, strict=True)
 
     def _from_key(self, container: InputContainer, stream: VideoStream, key: _Key) -> Iterator[Packet]:

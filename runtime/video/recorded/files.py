@@ -20,6 +20,8 @@ from slrdeploy.runtime.video.recorded.truncation import ends_early
 
 PROGRESSIVE = 1
 """FFmpeg's number for that field order."""
+TIMED_BY_THE_DECODER = (b"RIFF", b"\x30\x26\xb2\x75", b"\0\0\1\xba")
+"""How AVI, ASF and MPEG-PS files begin. They need not say when a frame is shown, so a decoder's delay shifts it."""
 
 
 class _Timeline(NamedTuple):
@@ -89,14 +91,14 @@ class VideoFile:
         """Where H.264 does not state how far its frames are reordered, FFmpeg decodes several in order to guess.
 
         `quickly` spares that: the decoder allows for the most that the standard does, and so loses no frame to a wrong
-        guess. AVI is left out, since its frames are timed by when the decoder gives them up.
+        guess.
         """
         with self._bytes() as file:
             file.seek(0)
             if not (opening := file.read(4)):
                 raise UserError(f"{self.name}: the file is empty")
             file.seek(0)
-        quickly = quickly and opening != b"RIFF"
+        quickly = quickly and opening not in TIMED_BY_THE_DECODER
         options = {"format_whitelist": CONTAINERS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
         if quickly:
             options["skip_frame"] = "nokey"

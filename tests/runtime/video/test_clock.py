@@ -10,6 +10,7 @@ import pytest
 from support import ffmpeg
 
 from slrdeploy.benchmarks import excerpts
+from slrdeploy.runtime.video.recorded.excerpts import Excerpt
 from slrdeploy.runtime.video.sources import open_video
 
 PATTERN = "-f", "lavfi", "-i", "testsrc2=s=160x120:r=25:d=3", "-threads", 1
@@ -59,7 +60,9 @@ def test_no_frame_is_lost_where_reordering_starts_late_and_is_not_announced(tmp_
             new = av.Packet(re.sub(rb"(?s)(?<=\0\0\x01)\x67.*?(?=\0\0\0\x01)", without_reordering_depth, bytes(old)))
             new.pts, new.dts, new.time_base, new.stream = old.pts, old.dts, old.time_base, stream
             target.mux(new)
-    assert planes(ffmpeg("-i", tmp_path / "silent.ts", "-c", "copy", tmp_path / f"copy.{container}")) == planes(whole)
+    copy = ffmpeg("-i", tmp_path / "silent.ts", "-c", "copy", tmp_path / f"copy.{container}")
+    assert planes(copy) == planes(whole)
+    assert [frame.picture.to_ndarray().tobytes() for frame in Excerpt(copy, 0.4, 2).frames()] == planes(whole)[10:50]
 
 
 def test_a_picture_that_starts_late_is_timed_as_a_player_times_it(demo, cli, tmp_path):
