@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from slrdeploy.runtime.arrays import Array
-from slrdeploy.runtime.framing.crop import Crop, Framer
+from slrdeploy.runtime.framing.crop import Crop, Framer, differs
 from slrdeploy.runtime.framing.faces import Face
 from slrdeploy.runtime.video.frame import Frame
 from slrdeploy.runtime.video.render import Box, Renderer, part_within
@@ -65,7 +65,7 @@ class _Movement:
         fine = self._render(frame, self._box, 2 * self._size[0], 2 * self._size[1])
         image = cv2.resize(fine, self._size, interpolation=cv2.INTER_AREA)
         if self._last is not None:
-            changed = cv2.inRange(cv2.absdiff(image, self._last), (0, 0, 0), (24, 24, 24)) == 0
+            changed = differs(image, self._last, levels=24)
             if changed.sum() >= FEWEST_CELLS:
                 self._moved |= changed
                 self.moving_samples += 1

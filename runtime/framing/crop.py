@@ -7,7 +7,7 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from slrdeploy.runtime.arrays import Pixels
+from slrdeploy.runtime.arrays import Array, Pixels
 from slrdeploy.runtime.model.spec import View
 from slrdeploy.runtime.video.render import Box, Renderer, part_within
 from slrdeploy.runtime.video.sampling import Sampled
@@ -85,10 +85,15 @@ def grid_of(pixels: Pixels) -> Pixels:
     return np.asarray(cv2.resize(pixels, (32, 32), interpolation=cv2.INTER_NEAREST), np.uint8)
 
 
+def differs(first: Array, second: Array, levels: int) -> Array:
+    """For each pixel of two pictures, whether any colour differs by more than `levels`."""
+    return np.asarray(cv2.inRange(cv2.absdiff(first, second), (0, 0, 0), (levels,) * 3) == 0)
+
+
 def changed_share(first: Pixels, second: Pixels) -> float:
     """The share of points in which two grids differ sharply."""
-    alike = cv2.inRange(cv2.absdiff(first, second), (0, 0, 0), (SHARP,) * 3)
-    return 1 - np.count_nonzero(alike) / alike.size
+    changed = differs(first, second, SHARP)
+    return float(np.count_nonzero(changed) / changed.size)
 
 
 def centre_crop(pixels: Pixels, view: View) -> Pixels:

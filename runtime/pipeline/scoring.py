@@ -31,9 +31,7 @@ def align(reference: Sequence[str], hypothesis: Sequence[str], costs: tuple[int,
 
     def next_row(above: Array, word: str) -> Array:
         row, diagonal = above.copy(), above[:-1]
-        pairing = (
-            np.where(got[: len(diagonal)] == numbers[word], if_equal, if_different) if word in numbers else if_different
-        )
+        pairing = np.where(got[: len(diagonal)] == numbers.get(word, -1), if_equal, if_different)
         np.minimum(above[1:], diagonal + pairing, out=row[1:])
         return np.minimum.accumulate(row, out=row)  # insertions, for the whole row at once
 
