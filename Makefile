@@ -7,8 +7,9 @@ KIT ?= build/gpu-kit
 demo: .venv/export
 	$(BIN)/slrdeploy demo
 
+# The tests start many processes, and without bytecode each would compile the package anew.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # The folders as pip installs them, inside the one package.
 installed_shape = rm -rf $(1)/slrdeploy && mkdir -p $(1) && cp -R slrdeploy $(1) && \

@@ -15,6 +15,10 @@ if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86_400:
     os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="Also build full-size STAMF's fp32 and INT8 engines.")
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not hardware.gpu():

@@ -1,4 +1,4 @@
-"""Both papers' models at full size, untrained: fp32 against PyTorch, and real engines in every precision."""
+"""Both papers' models at full size, and a small STAMF, untrained: fp32 against PyTorch, and real engines."""
 
 import importlib.util
 
@@ -19,7 +19,7 @@ needs_tensorrt = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(scope="module", params=["stamf", "cbam-bilstm"])
+@pytest.fixture(scope="module", params=["stamf", "cbam-bilstm", "demo"])
 def graphs(request):
     model = untrained_model(request.param)
     reference = Reference(model.spec, TorchEngine(model.stages))
@@ -39,8 +39,10 @@ def test_fp32_graphs_match_pytorch(graphs):
 
 @needs_tensorrt
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_real_engines_build(graphs, precision, tmp_path):
+def test_real_engines_build(graphs, precision, tmp_path, request):
     """An INT8 bundle runs the stages that read no pixels in fp16, so those have no INT8 engine."""
+    if request.node.callspec.params["graphs"] == "stamf" and precision != "fp16" and not request.config.option.long:
+        pytest.skip("it takes minutes, so it needs --long; the small STAMF has the same kinds of layer")
     for graph, cases in graphs:
         if precision == "fp16":
             graph = candidates.half_graph(graph, [cases[0]])
