@@ -208,4 +208,5 @@ def inherit(model: Model, parent: Model, stages: Sequence[str]) -> None:
     for name in stages:
         own = model.stages[name].state_dict()
         for key, value in parent.stages[name].state_dict().items():
-            (own[key][: len(value)] if key.startswith(("classifier.", "templates.")) else own[key]).copy_(value)
+            is_by_class = key.startswith(("classifier.", "templates.means", "geometry_templates.means"))
+            (own[key][: len(value)] if is_by_class else own[key]).copy_(value)

@@ -1,7 +1,7 @@
 """The recommended models: a small network on the geometry of the tracked hands, for either task."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -13,12 +13,13 @@ from slrdeploy.runtime.model.spec import KEYPOINTS, Spec, Stage
 from slrdeploy.runtime.tracking.networks import STAGES
 from slrdeploy.training.models.base import Architecture, Head
 from slrdeploy.training.models.hand_geometry import HandGeometry
+from slrdeploy.training.models.templates import GeometryTemplates, Templates
 from slrdeploy.training.models.tracker import TrackerSettings
 
 STRIDE = 2
 CLASSIFIER_WEIGHT, TEMPLATE_WEIGHT = 1 / 3, 7.0
-NO_SIGN_LIKENESS = 0.85
-"""Stands for the class "no sign", which has no template. The less a clip is like any sign, the more that class gets."""
+NETWORK_WEIGHT, GEOMETRY_WEIGHT = 0.6, 7.0
+"""Of those two together, and of the geometry's templates, in a head that has them."""
 
 
 class SignNetwork(Architecture):
@@ -44,6 +45,8 @@ class IsolatedSigns(SignNetwork):
     task: ClassVar = "isolated"
     architecture: Literal["isolated"] = "isolated"
     frames: int = Field(default=16, ge=2, le=512)
+    geometry_templates: bool = False
+    """Whether a clip is also matched against each sign's geometry, with no network between."""
 
     def timing(self) -> dict[str, Any]:
         return {"sign_frames": self.frames}
@@ -89,31 +92,6 @@ class TemporalBlock(nn.Module):
         return changed
 
 
-class Templates(nn.Module):
-    """Each sign's mean steps in the training clips, and a clip's likeness to them.
-
-    The classifier pools over time. These keep the order of the steps, which a few clips are too few to learn.
-    """
-
-    def __init__(self, settings: IsolatedSigns, classes: int) -> None:
-        super().__init__()
-        self._steps = math.ceil(settings.frames / STRIDE)
-        self.means = nn.Buffer(torch.zeros(classes, self._steps * settings.members * settings.width))
-        self.floor = nn.Buffer(NO_SIGN_LIKENESS * (torch.arange(classes) == 0), persistent=False)
-
-    def forward(self, steps: Tensor) -> Tensor:
-        """[members, B, steps, width] -> [B, classes]: the cosines of the steps with a sign's own, averaged."""
-        return functional.linear(self.directions(steps).flatten(1) / self._steps, self.means, self.floor)
-
-    def directions(self, steps: Tensor) -> Tensor:
-        """[B, steps, members x width], each of length 1."""
-        fixed_count = functional.pad(steps, (0, 0, 0, self._steps))[:, :, : self._steps]
-        return functional.normalize(fixed_count.permute(1, 2, 0, 3).flatten(2), dim=2, eps=1e-3)
-
-    def remember(self, sign: int, steps: Tensor) -> None:
-        self.means[sign] = functional.normalize(self.directions(steps).mean(0), dim=1).flatten()
-
-
 class SignHead(Head):
     """The tracker's keypoints [B, T, 53, 7] -> log-probabilities [B, steps, classes].
 
@@ -129,25 +107,45 @@ class SignHead(Head):
         self.hands = MemberLinear(members, 2 * width, width)
         self.blocks = nn.ModuleList(TemporalBlock(members, width, settings.kernel) for _ in range(settings.blocks))
         self.classifier = MemberLinear(members, 2 * width if self.is_isolated else width, classes)
-        self.templates = Templates(settings, classes) if isinstance(settings, IsolatedSigns) else None
+        self.templates: Templates | None = None
+        self.geometry_templates: GeometryTemplates | None = None
+        if isinstance(settings, IsolatedSigns):
+            steps = math.ceil(settings.frames / STRIDE)
+            self.templates = Templates(steps, members * width, classes)
+            if settings.geometry_templates:
+                self.geometry_templates = GeometryTemplates(steps, 2 * self.geometry.width, classes)
 
     def batched(self, streams: Sequence[Tensor], lengths: Tensor | None) -> Tensor:
-        steps = self.steps(self.geometry(streams[0]), lengths)
+        features = self.geometry(streams[0])
+        steps = self.steps(features, lengths)
         logits = self.scores(steps).mean(0)
         if self.templates is not None:
-            logits = CLASSIFIER_WEIGHT * logits + TEMPLATE_WEIGHT * self.templates(steps)[:, None]
+            logits = CLASSIFIER_WEIGHT * logits + TEMPLATE_WEIGHT * self.templates(_side_by_side(steps))[:, None]
+        if self.geometry_templates is not None:
+            logits = _shared_anew(logits, self.geometry_templates(_plain_steps(features))[:, None])
         return logits.log_softmax(2)
+
+    @torch.no_grad()
+    def set_templates(self, signs: Mapping[int, Tensor]) -> None:
+        """From clips [clips, frames, 53, 7], by class. If other classes have templates, the whitening stays."""
+        assert self.templates is not None
+        of_geometry = self.geometry_templates
+        if of_geometry is not None and not of_geometry.knows_others_than(signs):
+            of_geometry.fit_whitening(_plain_steps(self.geometry(clips)) for clips in signs.values())
+        for sign, clips in signs.items():
+            features = self.geometry(clips)
+            self.templates.remember(sign, _side_by_side(self.steps(features)))
+            if of_geometry is not None:
+                of_geometry.remember(sign, _plain_steps(features))
 
     def steps(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:
         """The geometry's features -> [members, B, ceil(T / STRIDE), width]."""
         each = functional.gelu(self.second(functional.gelu(_normalised(self.first(features[None])))))
-        left, right = each.unbind(3)
-        both = torch.cat([left + right, (left - right).abs()], 3)
-        valid = None
+        both, valid = _either_hand(each), None
         if lengths is not None:
             valid = (torch.arange(both.shape[2], device=lengths.device) < lengths[:, None])[..., None]
             both, valid = both * valid, valid[:, ::STRIDE]
-        x: Tensor = self.hands(functional.avg_pool2d(functional.pad(both, (0, 0, 0, STRIDE - 1)), (STRIDE, 1)))
+        x: Tensor = self.hands(_in_steps(both))
         for block in self.blocks:
             x = block(x if valid is None else x * valid)
         return _normalised(x)
@@ -158,6 +156,37 @@ class SignHead(Head):
             steps = torch.cat([steps.mean(2, keepdim=True), steps.amax(2, keepdim=True) / 2], 3)
         logits: Tensor = self.classifier(functional.dropout(steps, dropout) if dropout else steps)
         return logits.float()
+
+
+def _shared_anew(logits: Tensor, likeness: Tensor) -> Tensor:
+    """The geometry's likeness helps to choose among the signs, but not to tell whether there is one.
+
+    How high it runs depends on the number of signs and of their clips, so no one level could stand for "no sign".
+    """
+    no_sign, signs = logits[..., :1], logits[..., 1:]
+    shares = (NETWORK_WEIGHT * signs + GEOMETRY_WEIGHT * likeness[..., 1:]).log_softmax(2)
+    return torch.cat([no_sign, signs.logsumexp(2, keepdim=True) + shares], 2)
+
+
+def _either_hand(hands: Tensor) -> Tensor:
+    """[..., 2, width] -> [..., 2 x width], the same if the hands are swapped."""
+    left, right = hands.unbind(hands.ndim - 2)
+    return torch.cat([left + right, (left - right).abs()], left.ndim - 1)
+
+
+def _in_steps(frames: Tensor) -> Tensor:
+    """[members, B, T, width] -> [members, B, ceil(T / STRIDE), width]"""
+    return functional.avg_pool2d(functional.pad(frames, (0, 0, 0, STRIDE - 1)), (STRIDE, 1))
+
+
+def _plain_steps(features: Tensor) -> Tensor:
+    """The geometry's features -> [B, steps, 2 x width], through no layer."""
+    return _in_steps(_either_hand(features)[None])[0]
+
+
+def _side_by_side(members: Tensor) -> Tensor:
+    """[members, B, steps, width] -> [B, steps, members x width]"""
+    return members.permute(1, 2, 0, 3).flatten(2)
 
 
 def _normalised(x: Tensor) -> Tensor:

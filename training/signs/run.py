@@ -147,7 +147,7 @@ def _fit(phase: str, head: SignHead, takes: Takes, spec: Spec, schedule: Schedul
     else:
         words = Words(takes, spec)
         fit(phase, WordLoss(head, spec), words, schedule, run)
-        words.set_templates(head.cpu())
+        head.cpu().set_templates(words.by_class())
 
 
 def answers_on(head: torch.nn.Module, spec: Spec, held: Sequence[Prepared], learnt: Sequence[Prepared]) -> list[Answer]:

@@ -56,14 +56,15 @@ class Words(Repeated):
             "labels": torch.tensor([self.classes[at][0] for at in chosen]),
         }
 
-    @torch.no_grad()
-    def set_templates(self, head: SignHead) -> None:
-        assert head.templates is not None
-        by_class = defaultdict(list)
+    def by_class(self) -> dict[int, Tensor]:
+        """Each sign's clips as inference would cut them, [clips, frames, 53, 7]."""
+        clips = defaultdict(list)
         for sign, (number,) in zip(self._signs, self.classes, strict=True):
-            by_class[number].append(signing.evenly(sign, self.spec.window))
-        for number, signs in by_class.items():
-            head.templates.remember(number, head.steps(head.geometry(torch.from_numpy(np.stack(signs)))))
+            clips[number].append(sign)
+        return {
+            number: torch.from_numpy(np.stack([signing.evenly(sign, self.spec.window) for sign in signs]))
+            for number, signs in clips.items()
+        }
 
 
 class WordLoss(nn.Module):

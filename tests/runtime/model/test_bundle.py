@@ -79,10 +79,10 @@ def test_format_2_still_opens(fresh_cache):
     assert len(load_model(FIXTURES / "format-2/ckpt.pt").examples) == 4
 
 
-@pytest.mark.parametrize("task", ["isolated", "continuous"])
-def test_format_2_checkpoints_on_keypoints_still_open(mediapipe_weights, task):
-    model = load_model(FIXTURES / f"format-2/{task}.pt")
-    expected = json.loads((FIXTURES / "format-2/expected.json").read_text())[task]
+@pytest.mark.parametrize("name", ["isolated", "isolated-geometry", "continuous"])
+def test_format_2_checkpoints_on_keypoints_still_open(mediapipe_weights, name):
+    model, task = load_model(FIXTURES / f"format-2/{name}.pt"), name.split("-")[0]
+    expected = json.loads((FIXTURES / "format-2/expected.json").read_text())[name]
     with torch.no_grad():
         found = model.stages["head"](torch.from_numpy(model.examples[0].tensors["keypoints"]))
     np.testing.assert_allclose(found[0], expected, atol=1e-3)
