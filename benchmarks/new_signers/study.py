@@ -24,13 +24,17 @@ from slrdeploy.training.data.prepare import prepare
 from slrdeploy.training.importers import mediapipe
 from slrdeploy.training.signs.run import answers_on
 from slrdeploy.training.signs.takes import in_every_phase
+from slrdeploy.training.verdict import Answer
 
 LARGE_SITES = 4
 LEFT_OUT = 5
 """One sign in so many is unknown to the model."""
 NEW_SIGN_CLIPS = 3
-FULL_HANDS = 'preset = "isolated"\nnetwork.pose.hands = "full"\n'
-NO_SHORTCUT = FULL_HANDS + "view = { fps = 25, body_seconds = 0 }\n"
+NO_SHORTCUT = 'network.pose.hands = "full"\nview = { fps = 25, body_seconds = 0 }\n'
+RECIPES = {
+    "isolated": f'preset = "isolated"\n{NO_SHORTCUT}',
+    "continuous": f'preset = "continuous"\n{NO_SHORTCUT}network.kernel = 7\n',  # Its steps are shorter.
+}
 Shares = dict[str, tuple[int, int]]
 """What was counted: how many, and out of how many."""
 
@@ -46,20 +50,8 @@ class Fold:
         model = commands.bundle("isolated", self.training, self.folder / "signs")
         return {"right": (sum(_are_right(model, self.held, 0)), len(self.held))}
 
-    def full_hands(self) -> Shares:
-        write_whole(recipe := self.folder / "full-hands.toml", FULL_HANDS)
-        model = commands.bundle(recipe, self.training, self.folder / "full-hands")
-        return {"right": (sum(_are_right(model, self.held, 0)), len(self.held))}
-
     def no_shortcut(self) -> Shares:
-        """Tracking is so slow that the held-out clips are read from training's cache of keypoints, not by `infer`."""
-        folder = self.folder / "no-shortcut"
-        write_whole(folder / "recipe.toml", NO_SHORTCUT)
-        if not (folder / "ckpt.pt").exists():
-            commands.train(folder / "recipe.toml", self.training, folder, "--val", "none")
-        model, table = load_model(folder / "ckpt.pt"), write_table(folder / "held.csv", self.held)
-        clips = prepare(load_dataset(table, "isolated").samples, in_every_phase(model.spec), hands="full")
-        answers = answers_on(model.stages["head"], model.spec, clips, [])
+        answers = self._read_with_no_shortcut("isolated", self.held)
         return {"right": (sum(answer.is_right for answer in answers), len(self.held))}
 
     def unknown(self) -> Shares:
@@ -79,6 +71,12 @@ class Fold:
         wanted = [sentence.glosses.split() for sentence in made]
         return {"word errors": (scoring.tally(wanted, read).errors, sum(map(len, wanted)))}
 
+    def sentences_no_shortcut(self) -> Shares:
+        answers = self._read_with_no_shortcut("continuous", self._made()[0])
+        pairs = [pair for answer in answers for pair in answer.pairs]
+        errors, words = sum(wanted != read for wanted, read in pairs), sum(wanted is not None for wanted, _ in pairs)
+        return {"word errors": (errors, words)}
+
     def new_sign(self) -> Shares:
         """The first of the left-out signs that has three clips to learn from and one to be tested on."""
         before, known = self._with_signs_left_out()
@@ -94,6 +92,16 @@ class Fold:
             "its three clips right": (sum(_are_right(after, three, 0)), len(three)),
             "new signers' clips of it right": (sum(_are_right(after, new, 0)), len(new)),
         }
+
+    def _read_with_no_shortcut(self, task: str, clips: Sequence[Labelled]) -> list[Answer]:
+        """Tracking is so slow that the clips are read from training's cache of keypoints, not by `infer`."""
+        folder = self.folder / f"{task}-no-shortcut"
+        write_whole(folder / "recipe.toml", RECIPES[task])
+        if not (folder / "ckpt.pt").exists():
+            commands.train(folder / "recipe.toml", self.training, folder, "--val", "none")
+        model, table = load_model(folder / "ckpt.pt"), write_table(folder / "held.csv", clips)
+        tracked = prepare(load_dataset(table, task).samples, in_every_phase(model.spec), hands="full")
+        return answers_on(model.stages["head"], model.spec, tracked, [])
 
     def _with_signs_left_out(self) -> tuple[Path, set[str]]:
         every = sorted({clip.glosses for clip in self.training + self.held})
@@ -131,7 +139,7 @@ def _line(name: str, shares: Shares) -> str:
 
 
 def main(
-    part: Literal["signs", "full-hands", "no-shortcut", "unknown", "sentences", "new-sign", "time"],
+    part: Literal["signs", "no-shortcut", "unknown", "sentences", "sentences-no-shortcut", "new-sign", "time"],
     labels: Path,
     folder: Path,
     site: Annotated[list[str] | None, typer.Option()] = None,

@@ -42,8 +42,11 @@ SAME_SIGNER = 0.6
 USUAL_THRESHOLD, HIGHEST_THRESHOLD = 0.25, 0.6
 PRIOR_THRESHOLD = 0.17
 """What the trials measure is averaged with this: they have few signers, who are more alike than the users will be."""
-SIGN_COST = 8.0
-"""For a continuous model that has seen only single signs. Lower, it inserts signs; higher, it misses them."""
+SIGN_COST = 0.8
+"""For a continuous model that has seen only single signs. Lower, it inserts signs; higher, it misses them.
+
+It is for each frame a second, since a sign's evidence is summed over its frames.
+"""
 SENTENCE_SECONDS = 8
 """The window of a continuous model that learnt from shorter clips."""
 
@@ -61,7 +64,7 @@ def fit_signs(
     takes = _takes(training, spec, parent.examples if parent and run.recipe.rehearse else ())
     model.spec, model.examples = _with_lengths(spec, takes[0]), to_keep(takes[0])
     head, answers = cast(SignHead, model.stages["head"]), []
-    if parent and parent.spec.sign_cost != model.spec.sign_cost:
+    if parent and (parent.spec.sign_cost is None) != (model.spec.sign_cost is None):
         log.info("The data has sentences, so the model learns anew how to tell where signs are")
     elif parent:  # Its weights are good already, and it has seen the clips that a fold would hold out.
         gentler = {"learning_rate": schedule.learning_rate / 8, "epochs": epochs or max(schedule.epochs // 3, 1)}
@@ -96,7 +99,8 @@ def _with_lengths(spec: Spec, examples: Sequence[Example]) -> Spec:
                 "Reading labels such as %r as sentences. If one is a single sign, join its words by -", sentences[0]
             )
         longest = max(spec.longest_seconds, SENTENCE_SECONDS)
-        return spec.model_copy(update={"longest_seconds": longest, "sign_cost": None if sentences else SIGN_COST})
+        cost = None if sentences else SIGN_COST * spec.view.fps
+        return spec.model_copy(update={"longest_seconds": longest, "sign_cost": cost})
     cores = [signing.core(example.tensors[KEYPOINTS], spec.view.fps) for example in examples]
     seconds = [(core.stop - core.start) / spec.view.fps for core in cores]
     lengths = {"typical_seconds": statistics.median(seconds), "longest_seconds": float(np.quantile(seconds, 0.99))}
