@@ -73,9 +73,8 @@ class Fold:
 
     def sentences_no_shortcut(self) -> Shares:
         answers = self._read_with_no_shortcut("continuous", self._made()[0])
-        pairs = [pair for answer in answers for pair in answer.pairs]
-        errors, words = sum(wanted != read for wanted, read in pairs), sum(wanted is not None for wanted, _ in pairs)
-        return {"word errors": (errors, words)}
+        tally = scoring.Tally.of(pair for answer in answers for pair in answer.pairs)
+        return {"word errors": (tally.errors, tally.words)}
 
     def new_sign(self) -> Shares:
         """The first of the left-out signs that has three clips to learn from and one to be tested on."""
