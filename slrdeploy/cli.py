@@ -136,7 +136,7 @@ def bench(
     live: Annotated[bool, Option("--live", help="Replay at the video's own rate, and time the commits.")] = False,
     also: Annotated[list[Path] | None, Option(help="Time another bundle too, such as a distilled one.")] = None,
     rounds: Annotated[int, Option(min=1, help="Time the rows in turn this often, which evens out a busy machine.")] = 1,
-    seconds: Annotated[float, Option(min=0, max=3600, help="Time each row for at least this long.")] = 3,
+    seconds: Annotated[int, Option(min=0, max=3600, help="Time each row for at least this long.")] = 3,
     device: PlaceOption = "auto",
     threads: ThreadsOption = None,
 ) -> None:
