@@ -1,5 +1,6 @@
 """The one route from video to a model's frames, for training, calibration, scoring and inference."""
 
+import itertools
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ from slrdeploy.runtime.tracking.tracker import BodyTracker
 from slrdeploy.runtime.video.frame import Frame, Source
 from slrdeploy.runtime.video.render import Box
 from slrdeploy.runtime.video.sampling import Pace, Sampler
+
+RUN_FRAMES, RUN_PIXELS = 16, 4_000_000
+"""The most that is decoded in one run, after its first frame."""
 
 
 class NoSignerError(UserError):
@@ -93,7 +97,7 @@ class Clip:
     def frames(self, *, threaded: bool = True) -> Generator[Frame]:
         """If `threaded`, they are decoded ahead, so that the search for the signer does not hold that up."""
         decoded = self.source.frames(self.pace.needed if self.pace.is_sparse else None)
-        with closing(read_ahead(decoded, depth=8) if threaded else decoded) as frames:
+        with closing(read_ahead(decoded, depth=8) if threaded else _in_runs(decoded)) as frames:
             for frame in frames:
                 self.duration = frame.end
                 yield frame
@@ -107,6 +111,13 @@ class Clip:
         yield from stream.finish()
         if not stream.has_signer:
             raise NoSignerError(self.source.name)
+
+
+def _in_runs(frames: Generator[Frame]) -> Generator[Frame]:
+    """One thread is faster if it decodes several small frames and then crops them, than if it alternates."""
+    with closing(frames):
+        for first in frames:
+            yield from [first, *itertools.islice(frames, min(RUN_FRAMES, RUN_PIXELS // first.area))]
 
 
 def stack(crops: Sequence[Crop]) -> Pixels:
