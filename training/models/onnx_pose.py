@@ -46,13 +46,13 @@ class OnnxPose(PoseNetwork):
         return self.__dict__ | {"_session": None}
 
     def with_maps(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        decoded: tuple[Tensor, Tensor] = self.after(*self.run_graph(self.before(pixels)))
+        run_graph = torch.compiler.disable(self.run_graph)  # As a decorator, it would add seconds to every import.
+        decoded: tuple[Tensor, Tensor] = self.after(*run_graph(self.before(pixels)))
         return decoded
 
     def serialized(self) -> bytes:
         return self.graph.cpu().numpy().tobytes()
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def run_graph(self, images: Tensor) -> list[Tensor]:
         self._session = self._session or cpu_session(self.serialized())
         feed = {self._session.get_inputs()[0].name: images.float().cpu().contiguous().numpy()}

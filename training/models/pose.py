@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import torch
 from pydantic import Field
-from timm.models.hrnet import HighResolutionNet, cfg_cls
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -28,8 +27,10 @@ class HrnetSettings(Record):
         return HrnetPose(self, view.crop)
 
 
-def make_hrnet(name: str) -> HighResolutionNet:
+def make_hrnet(name: str) -> Any:
     """timm's network, cut down to the one that mmpose uses: only the finest branch comes out."""
+    from timm.models.hrnet import HighResolutionNet, cfg_cls  # It takes seconds, and other models do without.
+
     config: dict[str, Any] = dict(cfg_cls["hrnet_w18_small" if name == "hrnet-tiny" else name])
     if name == "hrnet-tiny":
         config |= {"stem_width": 16, "stage1": config["stage1"] | {"num_channels": (8,)}}

@@ -1,11 +1,12 @@
-"""The ResNets, and the per-frame stage built on them."""
+"""The ResNets, and the per-frame stage built on them.
+
+timm takes seconds to import and the recommended presets do not use it, so each function imports it for itself.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import timm
 import torch
-from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
 from slrdeploy.runtime.errors import UserError
@@ -14,18 +15,21 @@ from slrdeploy.runtime.model.spec import View
 ResNetName = Literal["resnet-tiny", "resnet10", "resnet18", "resnet34", "resnet50"]
 
 _WIDE = (64, 128, 256, 512)
-_SHAPES: dict[str, tuple[Any, tuple[int, ...], tuple[int, ...]]] = {
-    "resnet-tiny": (BasicBlock, (1, 1, 1, 1), (16, 32, 64, 96)),
-    "resnet10": (BasicBlock, (1, 1, 1, 1), _WIDE),
-    "resnet18": (BasicBlock, (2, 2, 2, 2), _WIDE),
-    "resnet34": (BasicBlock, (3, 4, 6, 3), _WIDE),
-    "resnet50": (Bottleneck, (3, 4, 6, 3), _WIDE),
+_SHAPES: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
+    "resnet-tiny": ((1, 1, 1, 1), (16, 32, 64, 96)),
+    "resnet10": ((1, 1, 1, 1), _WIDE),
+    "resnet18": ((2, 2, 2, 2), _WIDE),
+    "resnet34": ((3, 4, 6, 3), _WIDE),
+    "resnet50": ((3, 4, 6, 3), _WIDE),
 }
 
 
 def make_resnet(name: ResNetName, channels: int = 3) -> Any:
     """timm's ResNet without its classifier. (Its annotations describe few of its attributes.)"""
-    block, layers, widths = _SHAPES[name]
+    from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+
+    block: Any = Bottleneck if name == "resnet50" else BasicBlock
+    layers, widths = _SHAPES[name]
     network: Any = ResNet(block, layers, num_classes=0, in_chans=channels, channels=widths, zero_init_last=False)
     if name == "resnet-tiny":  # The usual stem would be most of this network's work.
         network.conv1, network.bn1 = nn.Conv2d(channels, 16, 7, 4, 3, bias=False), nn.BatchNorm2d(16)
@@ -36,6 +40,8 @@ def make_resnet(name: ResNetName, channels: int = 3) -> Any:
 
 def damp_residuals(network: nn.Module) -> None:
     """Start each residual branch small, for stable training; not at zero, so that export checks exercise it."""
+    from timm.models.resnet import BasicBlock, Bottleneck
+
     for block in network.modules():
         if isinstance(block, BasicBlock | Bottleneck):
             last = block.get_parameter("bn3.weight" if isinstance(block, Bottleneck) else "bn2.weight")
@@ -91,6 +97,8 @@ class FrameEncoder(nn.Module):
 
     def load_imagenet(self) -> None:
         """Download the ImageNet weights from the model hub. ResNet10 takes the first blocks of ResNet18."""
+        import timm
+
         if self.name == "resnet-tiny":
             raise UserError('resnet-tiny has no ImageNet weights: choose another backbone, or start = "random"')
         published = f"{'resnet18' if self.name == 'resnet10' else self.name}.a1_in1k"
