@@ -22,7 +22,7 @@ from slrdeploy.training.train import TrainOptions, train
 RECIPE = """preset = "stamf"
 network = { keypoint_backbone = "resnet10", width = 256, hidden = 192, layers = 1 }
 augment = { mirror = false, join = 4, pose_stride = 6, frame_stride = 6, feature_noise = 0.5 }
-frozen_schedule = { learning_rate = 2e-3, weight_decay = 0.05, auxiliary = 1 }
+frozen_schedule = { learning_rate = 2e-3, weight_decay = 0.05, auxiliary = 1, consistency = 0.5 }
 """
 RUNS = {"two-stream": (["rgb", "pose"], 24), "keypoints": (["pose"], 70)}
 """Each one's streams and epochs."""

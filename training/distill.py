@@ -121,7 +121,7 @@ def _student_recipe(teacher: Model) -> Recipe:
             "frame_stride": 1,
             "join": (teacher.recipe or {}).get("augment", {}).get("join", 1),
         },
-        "frozen_schedule": {"epochs": 40, "batch": 8},
+        "frozen_schedule": {"epochs": 40, "batch": 8, "consistency": 0},
         "schedule": {"epochs": 30},
     }
     return compose(read_preset("stamf-lite") | {"network": network, "view": smaller}, changes, "own", "distill")

@@ -32,6 +32,11 @@ class Schedule(Record):
     """Shortens the schedule on a large data set."""
     auxiliary: float = Field(default=0, ge=0)
     """The weight of a second CTC loss, on each stream's last temporal block. The paper has none."""
+    consistency: float = Field(default=0, ge=0)
+    """The weight of a loss on the disagreement between two copies of an example, each altered in its own way.
+
+    Above 0 it doubles the work of a step.
+    """
 
     def lasting(self, epochs: int) -> "Schedule":
         milestones = tuple(round(epoch * epochs / self.epochs) for epoch in self.halve_at)

@@ -79,6 +79,7 @@ class Phases:
             one_clip_a_step=min(schedule.batch, len(self._training) + len(rehearsed)) == 1,
             auxiliary=schedule.auxiliary,
             feature_noise=recipe.augment.feature_noise,
+            consistency=0 if rehearsed else schedule.consistency,
         )
         clips = self._clip_examples(task, teacher, frozen=frozen)
         held_out = replace(clips, clips=self._validation, changes=NO_AUGMENTATION, teacher=None)
@@ -87,7 +88,7 @@ class Phases:
         def held_out_error() -> float:
             return error_rate(task, held_out, run, layout)
 
-        shown: Examples = clips
+        shown: Examples = replace(clips, twins=schedule.consistency > 0)
         if rehearsed:
             known = [*rehearsed, *(example_of(task, clips, clip, run) for clip in self._training)]
             shown = Rehearsal(known, model.spec, recipe.augment.time_scale)

@@ -47,6 +47,8 @@ class ClipExamples:
     features: FeatureStore | None = None
     keypoints: Mapping[str, Array] | None = None
     teacher: FeatureStore | None = None
+    twins: bool = False
+    """Whether each example comes twice in a row, with the same timing, and its other changes drawn anew."""
 
     def __post_init__(self) -> None:
         self._classes = {gloss: number for number, gloss in enumerate(self.spec.vocabulary, self.spec.first_gloss)}
@@ -59,19 +61,25 @@ class ClipExamples:
         most = self.changes.join if self.spec.task == "continuous" else 1
         for index in indices:
             chosen = [index, *rng.integers(len(self.clips), size=rng.integers(most)).tolist()]
-            examples = [self._example(self.clips[at], rng, is_joined=len(chosen) > 1) for at in chosen]
-            for name in examples[0]:
-                arrays = [example[name] for example in examples]
-                parts[name] += [np.sum(arrays, axis=0)] if name in ("lengths", "label_lengths") else arrays
+            timed = [(self.clips[at], self._times(self.clips[at], rng, is_joined=len(chosen) > 1)) for at in chosen]
+            for _ in range(2 if self.twins else 1):
+                examples = [self._example(clip, times, rng) for clip, times in timed]
+                for name in examples[0]:
+                    arrays = [example[name] for example in examples]
+                    parts[name] += [np.sum(arrays, axis=0)] if name in ("lengths", "label_lengths") else arrays
         return {name: torch.from_numpy(np.concatenate(arrays)) for name, arrays in parts.items()}
 
-    def _example(self, clip: Prepared, rng: np.random.Generator, *, is_joined: bool) -> dict[str, Array]:
+    def _times(self, clip: Prepared, rng: np.random.Generator, *, is_joined: bool) -> Array:
+        """Which of the clip's frames to show."""
+        spec = self.spec
+        # A join needs whole steps, and a blank in case the same gloss follows.
+        least = (steps_needed(clip.sample.glosses(spec.task)) + (1 if is_joined else -1)) * spec.stride + 1
+        times = augment.rescaled_times(len(clip), least, spec, self.changes.time_scale, rng)
+        return times[spec.padded_rows(len(times))]
+
+    def _example(self, clip: Prepared, times: Array, rng: np.random.Generator) -> dict[str, Array]:
         spec, view, changes = self.spec, self.spec.view, self.changes
         glosses = clip.sample.glosses(spec.task)
-        # A join needs whole steps, and a blank in case the same gloss follows.
-        least = (steps_needed(glosses) + (1 if is_joined else -1)) * spec.stride + 1
-        times = augment.rescaled_times(len(clip), least, spec, changes.time_scale, rng)
-        times = times[spec.padded_rows(len(times))]
         mirrored = changes.mirror and rng.random() < 0.5
         example = {
             "lengths": np.array([len(times)]),
@@ -112,8 +120,11 @@ class RecognitionTask(nn.Module):
         one_clip_a_step: bool,
         auxiliary: float = 0,
         feature_noise: float = 0,
+        consistency: float = 0,
     ) -> None:
+        """With `consistency`, its batches must hold twins."""
         super().__init__()
+        self._consistency = consistency
         self.spec, self._checkpoint_frames, self._feature_noise = model.spec, checkpoint_frames, feature_noise
         self.stages = nn.ModuleDict({name: stage for name, stage in model.stages.items() if name != "pose"})
         # Through attention and the LSTM, CTC long settles for emitting at a clip's edges. A classifier that sees
@@ -157,6 +168,8 @@ class RecognitionTask(nn.Module):
         loss = loss_of(log_probs)
         for probe, hidden in zip(self.probes, local, strict=True):
             loss = loss + self._auxiliary * loss_of(probe(hidden).float().log_softmax(2))
+        if self._consistency:
+            loss = loss + self._consistency * disagreement(log_probs, steps, batch["label_lengths"])
         if TEACHER in batch:
             wanted = batch[TEACHER].float()
             loss = loss + functional.mse_loss(features[FRAMES.output].float(), wanted) / (wanted.var(0).mean() + 1e-8)
@@ -206,6 +219,14 @@ class RecognitionTask(nn.Module):
         streams = [pad_sequence(list(features[name].split(sizes)), batch_first=True) for name in self.spec.head.inputs]
         steps = torch.ceil((lengths - 2 * self.spec.padding) / self.spec.stride).long()
         return cast(Head, self.stages["head"]).batched(streams, lengths), steps
+
+
+def disagreement(log_probs: Tensor, steps: Tensor, label_lengths: Tensor) -> Tensor:
+    """For each gloss, the KL divergence of a row from its twin. Rows 0 and 1 are twins, then 2 and 3, and so on."""
+    twins = log_probs.detach().unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
+    by_step = functional.kl_div(log_probs, twins, reduction="none", log_target=True).sum(2)
+    is_real = torch.arange(by_step.shape[1], device=steps.device) < steps[:, None]
+    return ((by_step * is_real).sum(1) / label_lengths.clamp(min=1)).mean()
 
 
 @torch.no_grad()
