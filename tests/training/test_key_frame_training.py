@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 from support import small_model
+from torch.distributions import Categorical, kl_divergence
 
 from slrdeploy.training.fit import augment
-from slrdeploy.training.fit.recognition import IS_KEY, NO_AUGMENTATION, ClipExamples, RecognitionTask, disagreement
+from slrdeploy.training.fit.recognition import IS_KEY, NO_AUGMENTATION, TWIN, ClipExamples, RecognitionTask, divergence
 
 
 class Clip(list):
@@ -50,19 +51,35 @@ def test_twins_show_the_same_moments_through_different_key_frames():
     batch = ClipExamples(clips, spec, changes, np.stack, twins=True).batch([0, 1, 2, 3], rng)
     shown = torch.full(batch[IS_KEY].shape, -1).masked_scatter(batch[IS_KEY], batch["pixels"][:, 0, 0, 0].long())
     rows = shown.split(batch["lengths"].tolist())
-    first, second = torch.cat(rows[0::2]), torch.cat(rows[1::2])
-    in_both = (first >= 0) & (second >= 0)
-    assert batch["lengths"][0::2].tolist() == batch["lengths"][1::2].tolist()
+    own, twins = torch.cat(rows), torch.cat([rows[at] for at in batch[TWIN]])
+    in_both = (own >= 0) & (twins >= 0)
+    assert batch["lengths"].tolist() == batch["lengths"][batch[TWIN]].tolist()
     assert len(rows) == 8 < in_both.sum()
-    assert first[in_both].tolist() == second[in_both].tolist()
-    assert first.tolist() != second.tolist()
+    assert own[in_both].tolist() == twins[in_both].tolist()
+    assert own.tolist() != twins.tolist()
 
 
-def test_disagreement_is_each_rows_divergence_from_its_twin_without_the_padding():
+def test_the_divergence_is_pytorchs_for_each_gloss_and_without_the_padding():
     torch.manual_seed(0)
-    log_probs, steps, glosses = torch.randn(4, 5, 3).log_softmax(2), [5, 5, 2, 2], [3, 3, 1, 1]
-    wanted = 0
-    for row, twin in enumerate([1, 0, 3, 2]):
-        own, other = (torch.distributions.Categorical(logits=log_probs[at, : steps[row]]) for at in (row, twin))
-        wanted += torch.distributions.kl_divergence(other, own).sum().item() / glosses[row] / 4
-    assert disagreement(log_probs, torch.tensor(steps), torch.tensor(glosses)).item() == pytest.approx(wanted, rel=1e-5)
+    (own, other), steps, glosses = torch.randn(2, 3, 5, 4).log_softmax(3), [5, 2, 1], [3, 1, 1]
+    wanted = [
+        kl_divergence(Categorical(logits=other[row, :count]), Categorical(logits=own[row, :count])).sum() / glosses[row]
+        for row, count in enumerate(steps)
+    ]
+    found = divergence(own, other, torch.tensor(steps), torch.tensor(glosses))
+    torch.testing.assert_close(found, torch.stack(wanted).mean())
+
+
+@pytest.mark.parametrize("architecture", ["stamf", "cbam-bilstm"])
+def test_twins_add_to_the_loss_only_where_they_differ(architecture):
+    model = small_model(architecture, **({"streams": ["rgb"]} if architecture == "stamf" else {}))
+    rng = np.random.default_rng(0)
+    clips = [Clip(rng.integers(0, 256, (30, 72, 72, 3), np.uint8)) for _ in range(2)]
+    tasks = [RecognitionTask(model, 1000, frozen=False, one_clip_a_step=False, consistency=w).eval() for w in (0, 1000)]
+    added = []
+    for stride in (1, 6):
+        changes = NO_AUGMENTATION.model_copy(update={"frame_stride": stride})
+        batch = ClipExamples(clips, model.spec, changes, np.stack, twins=True).batch([0, 1], rng)
+        with torch.no_grad():
+            added.append((tasks[1](batch) - tasks[0](batch)).item())
+    assert abs(added[0]) < added[1] / 10

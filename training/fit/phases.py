@@ -79,7 +79,7 @@ class Phases:
             one_clip_a_step=min(schedule.batch, len(self._training) + len(rehearsed)) == 1,
             auxiliary=schedule.auxiliary,
             feature_noise=recipe.augment.feature_noise,
-            consistency=0 if rehearsed else schedule.consistency,
+            consistency=schedule.consistency,
         )
         clips = self._clip_examples(task, teacher, frozen=frozen)
         held_out = replace(clips, clips=self._validation, changes=NO_AUGMENTATION, teacher=None)

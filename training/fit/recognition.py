@@ -33,6 +33,8 @@ from slrdeploy.training.recipe import Augmentation
 TRUNK, TEACHER = "trunk features", "teacher features"
 IS_KEY = "is key frame"
 """For each frame of a batch, whether its pixels or its trunk features are there."""
+TWIN = "twin"
+"""For each example of a batch, the number of the other one that shows the same clips."""
 NO_AUGMENTATION = Augmentation(crop=False, mirror=False, time_scale=0, keypoint_noise=0)
 
 
@@ -67,6 +69,8 @@ class ClipExamples:
                 for name in examples[0]:
                     arrays = [example[name] for example in examples]
                     parts[name] += [np.sum(arrays, axis=0)] if name in ("lengths", "label_lengths") else arrays
+        if self.twins:
+            parts[TWIN] = [np.array([2 * pair + 1, 2 * pair]) for pair in range(len(indices))]
         return {name: torch.from_numpy(np.concatenate(arrays)) for name, arrays in parts.items()}
 
     def _times(self, clip: Prepared, rng: np.random.Generator, *, is_joined: bool) -> Array:
@@ -122,7 +126,6 @@ class RecognitionTask(nn.Module):
         feature_noise: float = 0,
         consistency: float = 0,
     ) -> None:
-        """With `consistency`, its batches must hold twins."""
         super().__init__()
         self._consistency = consistency
         self.spec, self._checkpoint_frames, self._feature_noise = model.spec, checkpoint_frames, feature_noise
@@ -168,8 +171,9 @@ class RecognitionTask(nn.Module):
         loss = loss_of(log_probs)
         for probe, hidden in zip(self.probes, local, strict=True):
             loss = loss + self._auxiliary * loss_of(probe(hidden).float().log_softmax(2))
-        if self._consistency:
-            loss = loss + self._consistency * disagreement(log_probs, steps, batch["label_lengths"])
+        if TWIN in batch:
+            of_twins = log_probs.detach()[batch[TWIN]]
+            loss = loss + self._consistency * divergence(log_probs, of_twins, steps, batch["label_lengths"])
         if TEACHER in batch:
             wanted = batch[TEACHER].float()
             loss = loss + functional.mse_loss(features[FRAMES.output].float(), wanted) / (wanted.var(0).mean() + 1e-8)
@@ -221,10 +225,9 @@ class RecognitionTask(nn.Module):
         return cast(Head, self.stages["head"]).batched(streams, lengths), steps
 
 
-def disagreement(log_probs: Tensor, steps: Tensor, label_lengths: Tensor) -> Tensor:
-    """For each gloss, the KL divergence of a row from its twin. Rows 0 and 1 are twins, then 2 and 3, and so on."""
-    twins = log_probs.detach().unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
-    by_step = functional.kl_div(log_probs, twins, reduction="none", log_target=True).sum(2)
+def divergence(log_probs: Tensor, wanted: Tensor, steps: Tensor, label_lengths: Tensor) -> Tensor:
+    """The KL divergence, summed over each example's steps. Like the CTC loss, it is counted per gloss."""
+    by_step = functional.kl_div(log_probs, wanted, reduction="none", log_target=True).sum(2)
     is_real = torch.arange(by_step.shape[1], device=steps.device) < steps[:, None]
     return ((by_step * is_real).sum(1) / label_lengths.clamp(min=1)).mean()
 
