@@ -20,6 +20,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(items):
+    # A file runs in one process. Left until last, this long one would keep the other process idle.
+    items.sort(key=lambda item: item.path.name != "test_train.py")
     for item in items:
         if item.get_closest_marker("gpu") and not hardware.gpu():
             item.add_marker(pytest.mark.skip(reason="no NVIDIA GPU"))
