@@ -26,7 +26,7 @@ from slrdeploy.training.examples import Example
 from slrdeploy.training.fit import augment
 from slrdeploy.training.fit.loop import Batch, Run
 from slrdeploy.training.fit.store import FeatureStore, PixelStore, random_crop
-from slrdeploy.training.models.base import FRAMES, Head
+from slrdeploy.training.models.base import FRAMES, Head, unpadded
 from slrdeploy.training.models.resnet import FrameEncoder
 from slrdeploy.training.recipe import Augmentation
 
@@ -228,8 +228,7 @@ class RecognitionTask(nn.Module):
 def divergence(log_probs: Tensor, wanted: Tensor, steps: Tensor, label_lengths: Tensor) -> Tensor:
     """The KL divergence, summed over each example's steps. Like the CTC loss, it is counted per gloss."""
     by_step = functional.kl_div(log_probs, wanted, reduction="none", log_target=True).sum(2)
-    is_real = torch.arange(by_step.shape[1], device=steps.device) < steps[:, None]
-    return ((by_step * is_real).sum(1) / label_lengths.clamp(min=1)).mean()
+    return ((by_step * unpadded(steps, by_step.shape[1])).sum(1) / label_lengths.clamp(min=1)).mean()
 
 
 @torch.no_grad()

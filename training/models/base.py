@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
+import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 from torch.nn.utils import rnn
@@ -82,3 +83,8 @@ def run_lstm(lstm: nn.Module, sequences: Tensor, lengths: Tensor | None) -> Tens
         return outputs
     packed = rnn.pack_padded_sequence(sequences, lengths.cpu(), batch_first=True, enforce_sorted=False)
     return rnn.pad_packed_sequence(lstm(packed)[0], batch_first=True, total_length=sequences.shape[1])[0]
+
+
+def unpadded(lengths: Tensor, longest: int) -> Tensor:
+    """[B, longest]: whether each place of a padded batch lies within its row's length."""
+    return torch.arange(longest, device=lengths.device) < lengths[:, None]

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from slrdeploy.runtime.model.spec import KEYPOINTS, Spec, Stage
 from slrdeploy.runtime.tracking.networks import STAGES
-from slrdeploy.training.models.base import Architecture, Head
+from slrdeploy.training.models.base import Architecture, Head, unpadded
 from slrdeploy.training.models.hand_geometry import HandGeometry
 from slrdeploy.training.models.templates import GeometryTemplates, Templates
 from slrdeploy.training.models.tracker import TrackerSettings
@@ -143,7 +143,7 @@ class SignHead(Head):
         each = functional.gelu(self.second(functional.gelu(_normalised(self.first(features[None])))))
         both, valid = _either_hand(each), None
         if lengths is not None:
-            valid = (torch.arange(both.shape[2], device=lengths.device) < lengths[:, None])[..., None]
+            valid = unpadded(lengths, both.shape[2])[..., None]
             both, valid = both * valid, valid[:, ::STRIDE]
         x: Tensor = self.hands(_in_steps(both))
         for block in self.blocks:

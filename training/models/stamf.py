@@ -11,7 +11,7 @@ from torch.nn import functional
 from slrdeploy.runtime.model.skeleton import STAMF_27, STAMF_AMONG_MEDIAPIPE
 from slrdeploy.runtime.model.spec import CONFIDENT, KEYPOINTS, PIXELS, Spec, Stage
 from slrdeploy.runtime.tracking.networks import STAGES
-from slrdeploy.training.models.base import FRAMES, CnnArchitecture, Head, KeypointSettings, run_lstm
+from slrdeploy.training.models.base import FRAMES, CnnArchitecture, Head, KeypointSettings, run_lstm, unpadded
 from slrdeploy.training.models.pose import HrnetSettings
 from slrdeploy.training.models.resnet import FrameEncoder, ResNetName, make_resnet
 from slrdeploy.training.models.tracker import TrackerSettings
@@ -193,9 +193,7 @@ class SequenceLearning(Head):
         return [(stream.get_submodule("blocks.late"), width) for stream in self.streams]
 
     def batched(self, streams: Sequence[Tensor], lengths: Tensor | None) -> Tensor:
-        valid = None
-        if lengths is not None:
-            valid = torch.arange(streams[0].shape[1], device=lengths.device) < lengths[:, None]
+        valid = None if lengths is None else unpadded(lengths, streams[0].shape[1])
         outputs, masks = zip(*(module(x, valid) for module, x in zip(self.streams, streams, strict=True)), strict=True)
         hidden = run_lstm(self.lstm, torch.cat(outputs, 2), None if lengths is None else masks[0].sum(1))
         return functional.log_softmax(self.classifier(hidden).float(), 2)
